@@ -1,0 +1,258 @@
+//! Fits staged values to the real types of a table's columns. What does not fit is handed back
+//! for `rudder_discards`, so nothing is lost or changed without a trace.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+
+use crate::number::Decimal;
+use crate::rows::{Bounds, Cells, CellsBuilder, Column, Rows, Staged, StagedCells};
+use crate::time;
+use crate::value::{Kind, Type, Value};
+
+/// A value that is not in its row as it was sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Discard {
+    pub row: usize,
+    pub column: String,
+    pub value: String,
+    pub reason: Cow<'static, str>,
+}
+
+const UNUSABLE: &str = "the value is not of a kind that this field takes";
+const REPAIRED: &str = "half a surrogate pair was replaced by U+FFFD";
+const ZERO_BYTE: &str = "a zero byte was replaced by U+FFFD";
+const OUT_OF_RANGE: &str = "the number is out of the column's range";
+const IMPOSSIBLE: &str = "no such date or time exists";
+const TOO_LONG: &str = "the text was cut to the column's length";
+const ROUNDED: &str = "the number was rounded to the column's scale";
+const NO_COLUMN: &str = "the table has reached its column limit";
+
+/// The most digits after the point that any warehouse reads.
+pub const MAX_SCALE: i64 = 16_383;
+
+/// Fits `staged` to the columns that `find` gives for its names. Columns without any value are left out.
+pub fn fit<'a>(staged: &Staged, find: impl Fn(&str) -> Option<&'a Column>) -> (Rows, Vec<Discard>) {
+    let mut discards = Vec::new();
+    let mut groups: Vec<(&Column, Vec<&StagedCells>)> = Vec::new();
+    let mut places = HashMap::default();
+    for source in staged.columns.iter().filter(|source| !source.cells.is_all_null()) {
+        let reason = match (source.kind, find(&source.name)) {
+            (Kind::Unusable, _) => UNUSABLE,
+            (Kind::Repaired, _) => REPAIRED,
+            (_, None) => NO_COLUMN,
+            (_, Some(column)) => {
+                let place = *places.entry(column.name.as_str()).or_insert(groups.len());
+                groups.resize_with(groups.len().max(place + 1), || (column, Vec::new()));
+                groups[place].1.push(source);
+                continue;
+            }
+        };
+        let values = (0..staged.len).filter_map(|row| Some((row, source.cells.get(row)?)));
+        discards.extend(values.map(|(row, value)| discard(row, &source.name, value, reason.into())));
+    }
+    let columns = groups.into_iter().map(|(column, sources)| {
+        let cells = match sources[..] {
+            [only] if fits_as_it_is(only, column) => only.cells.clone(),
+            _ => fit_each(&sources, staged.len, column, &mut discards),
+        };
+        (column.clone(), cells)
+    });
+    (Rows { len: staged.len, columns: columns.collect() }, discards)
+}
+
+fn discard(row: usize, column: &str, value: Value, reason: Cow<'static, str>) -> Discard {
+    Discard { row, column: column.to_owned(), value: value.to_string().replace('\0', "\\u0000"), reason }
+}
+
+fn fits_as_it_is(source: &StagedCells, column: &Column) -> bool {
+    column.bounds == Bounds::None
+        && match (source.kind, column.column_type, &source.cells) {
+            (Kind::Boolean, Type::Boolean, _) | (Kind::Int, Type::Int, _) | (Kind::Time, Type::Datetime, _) => true,
+            (Kind::String | Kind::Text, Type::String | Type::Text, Cells::Text(array)) => {
+                memchr::memchr(0, array.value_data()).is_none()
+            }
+            _ => false,
+        }
+}
+
+fn fit_each(sources: &[&StagedCells], len: usize, column: &Column, discards: &mut Vec<Discard>) -> Cells {
+    let mut builder = CellsBuilder::for_kind(match column.column_type {
+        Type::Boolean => Kind::Boolean,
+        Type::Int => Kind::Int,
+        Type::Datetime => Kind::Time,
+        _ => Kind::String,
+    });
+    for row in 0..len {
+        let mut values = sources.iter().filter_map(|source| Some((source.kind, source.cells.get(row)?)));
+        let Some((kind, value)) = values.next() else {
+            builder.push(None);
+            continue;
+        };
+        let (stored, loss) = fit_value(kind, value, column);
+        builder.push(match &stored {
+            Stored::Null => None,
+            Stored::Same(value) => Some(*value),
+            Stored::Text(text) => Some(Value::Text(text)),
+        });
+        discards.extend(loss.map(|reason| discard(row, &column.name, value, reason)));
+        let crowded_out =
+            values.map(|(_, value)| discard(row, &column.name, value, "another key took the column".into()));
+        discards.extend(crowded_out);
+    }
+    builder.finish()
+}
+
+enum Stored<'a> {
+    Null,
+    Same(Value<'a>),
+    Text(Cow<'a, str>),
+}
+
+/// What to store, and why the original must be kept, if it must.
+type Fit<'a> = (Stored<'a>, Option<Cow<'static, str>>);
+
+fn fit_value<'a>(kind: Kind, value: Value<'a>, column: &Column) -> Fit<'a> {
+    let from = kind.column_type().unwrap_or(Type::String);
+    // The two types are in this order in RudderStack's wording, which users' queries match on.
+    let mismatch = || Some(format!("incompatible schema conversion from {} to {from}", column.column_type).into());
+    let text = || match value {
+        Value::Text(text) if kind == Kind::TimeText => {
+            time::parse(text).map_or(text.into(), |t| time::format(t).into())
+        }
+        Value::Text(text) => Cow::from(text),
+        other => other.to_string().into(),
+    };
+    match (from, column.column_type, value) {
+        (Type::Boolean, Type::Boolean, _) | (_, Type::Datetime, Value::Time(_)) => (Stored::Same(value), None),
+        (Type::Datetime, Type::Datetime, Value::Text(text)) => match time::parse(text) {
+            Some(micros) => (Stored::Same(Value::Time(micros)), None),
+            None => (Stored::Null, Some(IMPOSSIBLE.into())),
+        },
+        (Type::Int, Type::Int, Value::Int(int)) => fit_int(Some(int), column.bounds, None),
+        (Type::Int | Type::Float, Type::Int, Value::Text(text)) => {
+            fit_int(Decimal::parse(text).and_then(|decimal| decimal.truncated()), column.bounds, mismatch())
+        }
+        (Type::Int | Type::Float, Type::Float, _) => fit_float(text(), column.bounds),
+        (_, Type::String | Type::Text, _) => fit_text(text(), column.bounds),
+        (Type::Array(have), Type::Array(want), _) if have == want => fit_json(text()),
+        (Type::Array(_), _, _) => (Stored::Null, mismatch()),
+        (_, Type::Json, _) => fit_json(Value::Text(&text()).to_json(from).into()),
+        _ => (Stored::Null, mismatch()),
+    }
+}
+
+fn fit_int<'a>(int: Option<i64>, bounds: Bounds, loss: Option<Cow<'static, str>>) -> Fit<'a> {
+    match (int, bounds) {
+        (Some(int), Bounds::Range(min, max)) if int < min || int > max => (Stored::Null, Some(OUT_OF_RANGE.into())),
+        (Some(int), _) => (Stored::Same(Value::Int(int)), loss),
+        (None, _) => (Stored::Null, Some(OUT_OF_RANGE.into())),
+    }
+}
+
+fn fit_float(text: Cow<str>, bounds: Bounds) -> Fit {
+    let Some(decimal) = Decimal::parse(&text) else { return (Stored::Null, Some(OUT_OF_RANGE.into())) };
+    let fits = match (decimal.span(), bounds) {
+        (Some((first, _)), Bounds::Digits(before, _)) => first < before && decimal.scale() <= MAX_SCALE,
+        (Some(_), Bounds::Single) => text.parse().is_ok_and(|float: f32| float.is_finite() && float != 0.0),
+        (Some(_), Bounds::Double) => text.parse().is_ok_and(|float: f64| float.is_finite() && float != 0.0),
+        _ => true,
+    };
+    let rounded = matches!(bounds, Bounds::Digits(_, after) if decimal.scale() > after);
+    if fits {
+        (Stored::Text(text), rounded.then_some(ROUNDED.into()))
+    } else {
+        (Stored::Null, Some(OUT_OF_RANGE.into()))
+    }
+}
+
+fn fit_text(mut text: Cow<str>, bounds: Bounds) -> Fit {
+    if bounds == Bounds::Uuid {
+        return match uuid::Uuid::try_parse(&text) {
+            Ok(uuid) => (Stored::Text(uuid.to_string().into()), None),
+            Err(_) => (Stored::Null, Some("the column takes only UUIDs".into())),
+        };
+    }
+    let mut loss = None;
+    if text.contains('\0') {
+        (text, loss) = (text.replace('\0', "\u{fffd}").into(), Some(ZERO_BYTE.into()));
+    }
+    if let Bounds::Characters(limit) = bounds
+        && let Some((end, _)) = text.char_indices().nth(limit)
+    {
+        text.to_mut().truncate(end);
+        loss = Some(TOO_LONG.into());
+    }
+    (Stored::Text(text), loss)
+}
+
+fn fit_json(json: Cow<str>) -> Fit {
+    if json.contains("\\u0000") {
+        // Escaped backslashes are set aside first, as the text `\\u0000` holds no zero byte.
+        let cleaned: Vec<_> = json.split("\\\\").map(|piece| piece.replace("\\u0000", "\u{fffd}")).collect();
+        let cleaned = cleaned.join("\\\\");
+        if cleaned != json {
+            return (Stored::Text(cleaned.into()), Some(ZERO_BYTE.into()));
+        }
+    }
+    (Stored::Text(json), None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is stored (`-` for NULL), then `!` if the original goes to discards.
+    fn outcome(kind: Kind, value: Value, column_type: Type, bounds: Bounds) -> String {
+        let (stored, loss) = fit_value(kind, value, &Column { bounds, ..Column::new("c", column_type) });
+        let stored = match stored {
+            Stored::Null => "-".to_owned(),
+            Stored::Same(value) => value.to_string(),
+            Stored::Text(text) => text.into_owned(),
+        };
+        stored + if loss.is_some() { "!" } else { "" }
+    }
+
+    #[test]
+    fn every_value_type_against_every_column_type() {
+        const T: &str = "1970-01-02T00:00:00.000Z";
+        const QUOTED_T: &str = "\"1970-01-02T00:00:00.000Z\"";
+        let columns = [Type::Boolean, Type::Int, Type::Float, Type::Datetime, Type::String, Type::Json];
+        for (kind, value, want) in [
+            (Kind::Boolean, Value::Boolean(true), ["true", "-!", "-!", "-!", "true", "true"]),
+            (Kind::Int, Value::Int(7), ["-!", "7", "7", "-!", "7", "7"]),
+            (Kind::HugeInt, Value::Text("1e21"), ["-!", "-!", "1e21", "-!", "1e21", "1e21"]),
+            (Kind::Float, Value::Text("-4.99"), ["-!", "-4!", "-4.99", "-!", "-4.99", "-4.99"]),
+            (Kind::Time, Value::Time(86_400_000_000), ["-!", "-!", "-!", T, T, QUOTED_T]),
+            (Kind::TimeText, Value::Text("1970-01-02"), ["-!", "-!", "-!", T, T, QUOTED_T]),
+            (Kind::TimeName, Value::Text("1970-01-02"), ["-!", "-!", "-!", T, "1970-01-02", "\"1970-01-02\""]),
+            (Kind::TimeText, Value::Text("1970-02-30"), ["-!", "-!", "-!", "-!", "1970-02-30", "\"1970-02-30\""]),
+            (Kind::String, Value::Text("42"), ["-!", "-!", "-!", "-!", "42", "\"42\""]),
+            (Kind::Json, Value::Text("{\"a\":1}"), ["-!", "-!", "-!", "-!", "{\"a\":1}", "{\"a\":1}"]),
+            (Kind::IntArray, Value::Text("[1]"), ["-!", "-!", "-!", "-!", "[1]", "-!"]),
+        ] {
+            assert_eq!(columns.map(|column| outcome(kind, value, column, Bounds::None)), want, "{kind:?}");
+        }
+    }
+
+    #[test]
+    fn narrow_columns_and_zero_bytes() {
+        for (kind, value, column_type, bounds, want) in [
+            (Kind::Int, Value::Int(40_000), Type::Int, Bounds::Range(-32_768, 32_767), "-!"),
+            (Kind::Float, Value::Text("99.5"), Type::Float, Bounds::Digits(2, 9), "99.5"),
+            (Kind::Float, Value::Text("100.5"), Type::Float, Bounds::Digits(2, 9), "-!"),
+            (Kind::Float, Value::Text("1.005"), Type::Float, Bounds::Digits(2, 2), "1.005!"),
+            (Kind::Float, Value::Text("1e-20000"), Type::Float, Bounds::Digits(2, 2), "-!"),
+            (Kind::String, Value::Text("m1"), Type::String, Bounds::Uuid, "-!"),
+            (Kind::HugeInt, Value::Text("1e400"), Type::Float, Bounds::Double, "-!"),
+            (Kind::Float, Value::Text("1e-60"), Type::Float, Bounds::Single, "-!"),
+            (Kind::String, Value::Text("日本語"), Type::String, Bounds::Characters(2), "日本!"),
+            (Kind::String, Value::Text("a\0b"), Type::String, Bounds::None, "a\u{fffd}b!"),
+            (Kind::String, Value::Text("a\0b"), Type::Json, Bounds::None, "\"a\u{fffd}b\"!"),
+            (Kind::Json, Value::Text(r#""\\u0000""#), Type::Json, Bounds::None, r#""\\u0000""#),
+            (Kind::Json, Value::Text(r#""\\\u0000""#), Type::Json, Bounds::None, "\"\\\\\u{fffd}\"!"),
+        ] {
+            assert_eq!(outcome(kind, value, column_type, bounds), want);
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Events, names, types, mapping, coercion and the stored formats.
+//!
+//! Everything here is a plain function of its arguments: no I/O, no tokio, no clock.
+
+pub mod coerce;
+pub mod flavour;
+mod json;
+pub mod mapping;
+pub mod names;
+pub mod notice;
+pub mod number;
+pub mod own_tables;
+pub mod preview;
+pub mod rows;
+pub mod sample;
+pub mod staging;
+pub mod time;
+pub mod value;

@@ -1,0 +1,188 @@
+//! Names, worked out once per distinct key path or event name.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::cells::{Cells, NameId};
+use super::envelope::EventType;
+use super::json_paths::JsonPaths;
+use crate::json::{PathId, Paths};
+use crate::names::{Naming, hash_suffix};
+use crate::time;
+
+/// The names that the mapping itself uses.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Standard {
+    pub id: NameId,
+    pub anonymous_id: NameId,
+    pub user_id: NameId,
+    pub channel: NameId,
+    pub received_at: NameId,
+    pub sent_at: NameId,
+    pub timestamp: NameId,
+    pub original_timestamp: NameId,
+    pub passed_ip: NameId,
+    pub request_ip: NameId,
+    pub ip: NameId,
+    pub event: NameId,
+    pub event_text: NameId,
+    pub name: NameId,
+    pub group_id: NameId,
+    pub previous_id: NameId,
+    pub record_id: NameId,
+    pub uuid_ts: NameId,
+    pub loaded_at: NameId,
+    /// Source id and type, destination id and type.
+    pub configured: [NameId; 4],
+    pub tracks: NameId,
+    pub identifies: NameId,
+    pub users: NameId,
+    pub pages: NameId,
+    pub screens: NameId,
+    pub groups: NameId,
+    pub aliases: NameId,
+}
+
+impl Standard {
+    fn new(naming: Naming, cells: &mut Cells) -> Self {
+        let mut name = |name: &str| cells.name(&naming.finish(name));
+        Self {
+            id: name("id"),
+            anonymous_id: name("anonymous_id"),
+            user_id: name("user_id"),
+            channel: name("channel"),
+            received_at: name("received_at"),
+            sent_at: name("sent_at"),
+            timestamp: name("timestamp"),
+            original_timestamp: name("original_timestamp"),
+            passed_ip: name("context_passed_ip"),
+            request_ip: name("context_request_ip"),
+            ip: name("context_ip"),
+            event: name("event"),
+            event_text: name("event_text"),
+            name: name("name"),
+            group_id: name("group_id"),
+            previous_id: name("previous_id"),
+            record_id: name("record_id"),
+            uuid_ts: name("uuid_ts"),
+            loaded_at: name("loaded_at"),
+            configured: ["sourceId", "sourceType", "destinationId", "destinationType"]
+                .map(|key| name(&naming.words(&format!("context_{key}")))),
+            tracks: name("tracks"),
+            identifies: name("identifies"),
+            users: name("users"),
+            pages: name("pages"),
+            screens: name("screens"),
+            groups: name("groups"),
+            aliases: name("aliases"),
+        }
+    }
+}
+
+/// A name, and whether it is one that only Transload makes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Named {
+    pub name: NameId,
+    pub added: bool,
+}
+
+#[derive(Clone, Default)]
+struct PathInfo {
+    /// By naming style, then by whether the path is read as a copy of `context.traits`.
+    columns: [[Option<Named>; 2]; Naming::STYLES],
+    /// The event types for which a configured JSON path names it.
+    json_for: Option<u8>,
+}
+
+#[derive(Clone)]
+pub(super) struct EventTable {
+    pub table: Named,
+    /// The value of a track's `event` column.
+    pub event: Arc<str>,
+}
+
+#[derive(Default)]
+pub(super) struct Cache {
+    standard: [Option<Standard>; Naming::STYLES],
+    paths: Vec<PathInfo>,
+    events: [HashMap<Box<str>, EventTable>; Naming::STYLES],
+    /// For each table whose name fills the limit: the uncut name that came first, until another has been reported.
+    full_length: HashMap<NameId, Option<String>>,
+    events_size: usize,
+    pub warnings: Vec<String>,
+}
+
+impl Cache {
+    pub fn size(&self) -> usize {
+        self.events_size + self.paths.len() * size_of::<PathInfo>()
+    }
+
+    /// Call once per event, after scanning it.
+    pub fn prepare(&mut self, paths: &Paths, naming: Naming, cells: &mut Cells) -> Standard {
+        self.paths.resize_with(paths.len(), PathInfo::default);
+        *self.standard[naming.style()].get_or_insert_with(|| Standard::new(naming, cells))
+    }
+
+    #[inline]
+    pub fn column(&mut self, paths: &Paths, path: PathId, copy: bool, naming: Naming, cells: &mut Cells) -> Named {
+        *self.paths[path as usize].columns[naming.style()][usize::from(copy)]
+            .get_or_insert_with(|| name_column(&paths.keys(path), copy, naming, cells))
+    }
+
+    #[inline]
+    pub fn is_json(&mut self, paths: &Paths, path: PathId, configured: &JsonPaths, event_type: EventType) -> bool {
+        *self.paths[path as usize].json_for.get_or_insert_with(|| configured.types_naming(&paths.keys(path)))
+            & event_type.bit()
+            != 0
+    }
+
+    /// The table for an event name, which is empty if the event has none.
+    pub fn event_table(&mut self, sent: &str, naming: Naming, cells: &mut Cells) -> EventTable {
+        if let Some(known) = self.events[naming.style()].get(sent) {
+            return known.clone();
+        }
+        // RudderStack names the table after the rewritten time, in milliseconds.
+        let rewritten = time::parse(sent).map(|micros| time::format(micros - micros.rem_euclid(1000)));
+        let event = naming.event(rewritten.as_deref().unwrap_or(sent));
+        let table = if event.is_empty() {
+            let suffix = if sent.is_empty() { "__unnamed".to_owned() } else { hash_suffix(sent) };
+            Named { name: cells.name(&naming.with_suffix("event", &suffix)), added: true }
+        } else {
+            let words = naming.words(&event);
+            let name = cells.name(&naming.event_table(&words));
+            if words.len() >= naming.flavour.max_name_length() {
+                self.note_full_length(name, words, cells);
+            }
+            Named { name, added: false }
+        };
+        self.events_size += sent.len() + 2 * event.len() + 128;
+        let entry = EventTable { table, event: event.into() };
+        self.events[naming.style()].insert(sent.into(), entry.clone());
+        entry
+    }
+
+    fn note_full_length(&mut self, table: NameId, words: String, cells: &Cells) {
+        let first = self.full_length.entry(table).or_insert_with(|| Some(words.clone()));
+        if first.take_if(|first| *first != words).is_some() {
+            self.warnings.push(format!(
+                "several event names are cut to the same table, {}; its `event` column tells them apart",
+                cells.name_text(table)
+            ));
+        }
+    }
+}
+
+#[cold]
+fn name_column(keys: &[&str], copy: bool, naming: Naming, cells: &mut Cells) -> Named {
+    // The source's own key is left out of the name, except that `context` is a prefix.
+    let skipped = match keys {
+        _ if copy => 2,
+        [_] | ["context", ..] => 0,
+        _ => 1,
+    };
+    let words = naming.words(&keys[skipped..].join("_"));
+    let added = words.is_empty();
+    let name = if added { naming.with_suffix("key", &hash_suffix(&keys.join("."))) } else { naming.finish(&words) };
+    Named { name: cells.name(&name), added }
+}

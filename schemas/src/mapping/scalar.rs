@@ -1,0 +1,117 @@
+//! The type of one JSON value.
+
+use super::cells::{Data, Scalar};
+use super::event::Event;
+use crate::flavour::Flavour;
+use crate::json::{self, Tag, Token};
+use crate::number::{self, Number};
+use crate::time::{self, Reading};
+use crate::value::{Kind, Type, Value};
+
+/// Redshift's `string` holds this many UTF-16 units; a longer value is `text`.
+const REDSHIFT_STRING_UNITS: usize = 512;
+
+impl Event<'_> {
+    /// Objects and arrays become JSON text.
+    #[inline(always)]
+    pub(super) fn scalar(&mut self, token: &Token) -> Scalar {
+        let (kind, data) = match token.tag {
+            Tag::String => return self.string(Data::Sent(token.start + 1, token.end - 1)),
+            Tag::EscapedString => {
+                let raw = self.document.raw(token);
+                let (data, repaired) = self.cells.make(|made| json::unescape(&raw[1..raw.len() - 1], made));
+                self.repaired = repaired;
+                return self.string(data);
+            }
+            Tag::True | Tag::False => (Kind::Boolean, Data::Boolean(token.tag == Tag::True)),
+            Tag::Number => match number::classify(self.document.raw(token)) {
+                Number::Int(value) => (Kind::Int, Data::Int(value)),
+                Number::Huge => (Kind::HugeInt, Data::Sent(token.start, token.end)),
+                Number::Fraction => (Kind::Float, Data::Sent(token.start, token.end)),
+            },
+            Tag::Null | Tag::Array | Tag::Object => {
+                let data = self.compacted(token);
+                let text = self.text(data);
+                let typed_array = token.tag == Tag::Array
+                    && self.settings.flavour == Flavour::Clickhouse
+                    && self.settings.options.clickhouse_arrays;
+                (if typed_array { array_kind(text) } else { self.string_kind(text) }, data)
+            }
+        };
+        Scalar { kind, data }
+    }
+
+    /// The value as the JSON text that a JSON path asks for.
+    pub(super) fn json(&mut self, token: &Token) -> Scalar {
+        let kind = if self.settings.flavour.has_json_type() { Kind::Json } else { Kind::String };
+        Scalar { kind, data: self.compacted(token) }
+    }
+
+    fn compacted(&mut self, token: &Token) -> Data {
+        let raw = self.document.raw(token);
+        let (data, repaired) = self.cells.make(|made| json::compact(raw, made));
+        self.repaired = repaired;
+        data
+    }
+
+    #[inline(always)]
+    pub(super) fn string(&self, data: Data) -> Scalar {
+        let text = self.text(data);
+        match time::read(text) {
+            Reading::Text => Scalar { kind: self.string_kind(text), data },
+            Reading::Time(micros) if time::is_canonical(text) => Scalar { kind: Kind::Time, data: Data::Time(micros) },
+            Reading::Time(_) | Reading::Impossible => Scalar { kind: Kind::TimeText, data },
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn string_kind(&self, text: &str) -> Kind {
+        let long = text.len() > REDSHIFT_STRING_UNITS
+            && self.settings.flavour == Flavour::Redshift
+            && text.encode_utf16().count() > REDSHIFT_STRING_UNITS;
+        if long { Kind::Text } else { Kind::String }
+    }
+
+    /// Empty unless `data` is text.
+    #[inline(always)]
+    pub(super) fn text(&self, data: Data) -> &str {
+        match self.cells.value(self.document.text, data) {
+            Value::Text(text) => text,
+            _ => "",
+        }
+    }
+
+    /// Whether two cells say the same, however they are spelled.
+    pub(super) fn same(&self, a: Scalar, b: Scalar) -> bool {
+        let meaning = |scalar: Scalar| {
+            let value = self.cells.value(self.document.text, scalar.data);
+            let column_type = scalar.kind.column_type();
+            match value {
+                Value::Text(text) if column_type == Some(Type::Datetime) => {
+                    (column_type, time::parse(text).map_or(value, Value::Time))
+                }
+                _ => (column_type, value),
+            }
+        };
+        meaning(a) == meaning(b)
+    }
+}
+
+fn array_kind(json: &str) -> Kind {
+    let elements: Vec<&serde_json::value::RawValue> = serde_json::from_str(json).unwrap_or_default();
+    let kinds = elements.iter().map(|element| match element.get() {
+        "true" | "false" => Kind::BooleanArray,
+        text if text.starts_with(|c: char| c == '-' || c.is_ascii_digit()) => match number::classify(text) {
+            Number::Fraction => Kind::FloatArray,
+            Number::Int(_) | Number::Huge => Kind::IntArray,
+        },
+        text if time::read(text.trim_matches('"')) != Reading::Text => Kind::TimeArray,
+        _ => Kind::StringArray,
+    });
+    let common = kinds.reduce(|a, b| match (a, b) {
+        _ if a == b => a,
+        (Kind::IntArray, Kind::FloatArray) | (Kind::FloatArray, Kind::IntArray) => Kind::FloatArray,
+        _ => Kind::StringArray,
+    });
+    common.unwrap_or(Kind::StringArray)
+}

@@ -1,0 +1,119 @@
+//! The record that announces a staging file. `notice.avsc` describes each field.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::writer::datum::GenericDatumWriter;
+use serde::{Deserialize, Serialize};
+
+use crate::staging::{ByteRange, Counts, Part};
+
+/// The version of the notices that this build writes.
+pub const VERSION: i32 = 1;
+/// Past this size a notice leaves its parts to the manifest. Brokers take 1 MiB by default.
+const MAX_BYTES: usize = 256 << 10;
+
+static SCHEMA: LazyLock<Result<Schema, String>> =
+    LazyLock::new(|| Schema::parse_str(include_str!("../notice.avsc")).map_err(|error| error.to_string()));
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoticeError {
+    #[error("the notice has format version {0}, which is newer than this Transload; upgrade the uploaders first")]
+    Newer(i32),
+    #[error("not a valid notice: {0}")]
+    Invalid(String),
+}
+
+impl From<apache_avro::Error> for NoticeError {
+    fn from(error: apache_avro::Error) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub version: i32,
+    pub id: String,
+    pub destination: String,
+    pub warehouse: String,
+    pub namespace: String,
+    pub staged_at: i64,
+    pub oldest_record_at: i64,
+    pub counts: Counts,
+    pub offsets: Vec<OffsetRange>,
+    pub file: Option<File>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OffsetRange {
+    pub topic: String,
+    pub partition: i32,
+    pub first: i64,
+    pub last: i64,
+}
+
+impl fmt::Display for OffsetRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} partition {} offsets {} to {}", self.topic, self.partition, self.first, self.last)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct File {
+    pub path: String,
+    pub length: i64,
+    pub manifest: ByteRange,
+    pub parts: Vec<Part>,
+}
+
+/// Names a namespace of a warehouse, whichever destinations reach it: the key of its notices and of its lease.
+pub fn namespace_key(warehouse: &str, namespace: &str) -> String {
+    format!("{warehouse}#{namespace}")
+}
+
+/// What every version of a notice starts with.
+struct Head {
+    version: i32,
+    id: String,
+}
+
+impl Notice {
+    /// Drops the list of parts if it would make the notice too large.
+    pub fn encode(&mut self) -> Result<Vec<u8>, NoticeError> {
+        let writer = GenericDatumWriter::builder(schema()?).build()?;
+        let bytes = writer.write_ser_to_vec(self)?;
+        match &mut self.file {
+            Some(file) if bytes.len() > MAX_BYTES => {
+                file.parts = Vec::new();
+                Ok(writer.write_ser_to_vec(self)?)
+            }
+            _ => Ok(bytes),
+        }
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Result<Self, NoticeError> {
+        let head = Head::decode(bytes)?;
+        // The id is checked first, so that a stray record is not taken for a newer notice.
+        if uuid::Uuid::try_parse(&head.id).is_err() {
+            return Err(NoticeError::Invalid("its id is not a UUID".into()));
+        }
+        if head.version > VERSION {
+            return Err(NoticeError::Newer(head.version));
+        }
+        Ok(GenericDatumReader::builder(schema()?).build()?.read_deser(&mut bytes)?)
+    }
+}
+
+impl Head {
+    fn decode(mut bytes: &[u8]) -> Result<Self, NoticeError> {
+        let version = GenericDatumReader::builder(&Schema::Int).build()?.read_deser(&mut bytes)?;
+        let id = GenericDatumReader::builder(&Schema::String).build()?.read_deser(&mut bytes)?;
+        Ok(Self { version, id })
+    }
+}
+
+fn schema() -> Result<&'static Schema, NoticeError> {
+    SCHEMA.as_ref().map_err(|error| NoticeError::Invalid(error.clone()))
+}

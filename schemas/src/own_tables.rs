@@ -1,0 +1,126 @@
+//! The tables that Transload keeps in every namespace, beside those of the events.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+
+use crate::coerce::Discard;
+use crate::mapping::Position;
+use crate::value::{Type, Value};
+
+/// Values that could not be stored as sent.
+pub const DISCARDS: &str = "rudder_discards";
+/// Events and rows that could not be loaded, each with its content and the reason.
+pub const REJECTS: &str = "transload_rejects";
+/// Which staging files each table has taken.
+pub const LOADS: &str = "_transload_loads";
+/// The token of the one upload that may write.
+pub const FENCE: &str = "_transload_fence";
+/// In a SQLite file: the namespaces that it and its siblings hold.
+pub const NAMESPACES: &str = "_transload_namespaces";
+
+pub const ALL: [&str; 5] = [DISCARDS, REJECTS, LOADS, FENCE, NAMESPACES];
+
+/// Load times aside.
+pub const DISCARD_COLUMNS: [(&str, Type); 6] = [
+    ("table_name", Type::String),
+    ("row_id", Type::String),
+    ("column_name", Type::String),
+    ("column_value", Type::String),
+    ("reason", Type::String),
+    ("received_at", Type::Datetime),
+];
+
+/// Load times aside.
+pub const REJECT_COLUMNS: [(&str, Type); 10] = [
+    ("id", Type::String),
+    ("received_at", Type::Datetime),
+    ("reason", Type::String),
+    ("source", Type::String),
+    ("table_name", Type::String),
+    ("payload", Type::String),
+    ("payload_format", Type::String),
+    ("kafka_topic", Type::String),
+    ("kafka_partition", Type::Int),
+    ("kafka_offset", Type::Int),
+];
+
+/// A row of `rudder_discards`.
+pub fn discard_cells<'a>(
+    discard: &'a Discard,
+    table: &'a str,
+    row_id: &'a str,
+    received_at: i64,
+) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+    let texts = [table, row_id, &discard.column, &discard.value, &discard.reason].map(Value::Text);
+    DISCARD_COLUMNS.iter().map(|(name, _)| *name).zip(texts.into_iter().chain([Value::Time(received_at)]))
+}
+
+/// A row of `transload_rejects`.
+pub struct Reject<'a> {
+    id: String,
+    reason: String,
+    source: Option<String>,
+    table: Option<&'a str>,
+    payload: Cow<'a, str>,
+    payload_format: &'static str,
+    position: Position<'a>,
+}
+
+impl<'a> Reject<'a> {
+    /// A Kafka record that the stager could not use. Bytes that a text column cannot hold are kept as base64.
+    pub(crate) fn of_record(
+        id: String,
+        payload: &'a [u8],
+        reason: &str,
+        source: Option<&str>,
+        position: Position<'a>,
+    ) -> Self {
+        let (payload, payload_format) = match str::from_utf8(payload) {
+            Ok(text) if !text.contains('\0') => (text.into(), "text"),
+            _ => (base64::engine::general_purpose::STANDARD.encode(payload).into(), "base64"),
+        };
+        let (reason, source) = (printable(reason), source.map(printable));
+        Self { id, reason, source, table: None, payload, payload_format, position }
+    }
+
+    /// A row that `table` would not take, as a JSON object of its columns.
+    pub fn of_row(
+        table: &'a str,
+        row_json: String,
+        reason: &str,
+        source: Option<&str>,
+        position: Position<'a>,
+    ) -> Self {
+        let Position { topic, partition, offset, time } = position;
+        Self {
+            id: crate::mapping::derived_id(&format!("{topic}\n{partition}\n{offset}\n{time}\n{table}")),
+            reason: printable(reason),
+            source: source.map(printable),
+            table: Some(table),
+            payload: row_json.into(),
+            payload_format: "row",
+            position,
+        }
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
+        let values = [
+            Some(Value::Text(&self.id)),
+            Some(Value::Time(self.position.time.clamp(*crate::time::RANGE.start(), *crate::time::RANGE.end()))),
+            Some(Value::Text(&self.reason)),
+            self.source.as_deref().map(Value::Text),
+            self.table.map(Value::Text),
+            Some(Value::Text(&self.payload)),
+            Some(Value::Text(self.payload_format)),
+            Some(Value::Text(self.position.topic)),
+            Some(Value::Int(self.position.partition.into())),
+            Some(Value::Int(self.position.offset)),
+        ];
+        REJECT_COLUMNS.iter().zip(values).filter_map(|((name, _), value)| Some((*name, value?)))
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.replace('\0', "\\u0000")
+}

@@ -1,0 +1,104 @@
+//! The rows that one event becomes in empty tables. It takes the road of a real event: mapped into
+//! a batch, written as a staging file, read back and fitted to its columns.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::coerce;
+use crate::flavour::Flavour;
+use crate::mapping::{MapError, Mapper, Position, Source};
+use crate::own_tables;
+use crate::rows::{Column, Rows, Staged};
+use crate::staging::{Batch, FormatError, PartReader, Side, StagingFile};
+use crate::value::{Type, Value};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PreviewError {
+    #[error(transparent)]
+    Map(#[from] MapError),
+    #[error(transparent)]
+    Format(#[from] FormatError),
+}
+
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub table: String,
+    pub columns: BTreeMap<String, Cell>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Cell {
+    #[serde(rename = "type")]
+    pub column_type: String,
+    /// Numbers are exact. A `json` value is a string of JSON text.
+    pub value: Option<Box<RawValue>>,
+}
+
+/// The event's rows, then those of `rudder_discards`. The columns that come from the configuration or
+/// from the time of the load are left out.
+pub fn rows(
+    mapper: &mut Mapper,
+    payload: &[u8],
+    source: &Source,
+    position: &Position,
+) -> Result<Vec<Row>, PreviewError> {
+    mapper.trim();
+    let flavour = mapper.flavour();
+    let mut batch = Batch::default();
+    if let Some(row) = mapper.map(payload, source, position)? {
+        batch.append(&row, position);
+    }
+    let encoded = batch.into_parts().into_iter().map(|part| part.encode()).collect::<Result<_, _>>()?;
+    let file = StagingFile::pack(encoded, position.time)?;
+
+    let (mut rows, mut discard_rows) = (Vec::new(), Vec::new());
+    for part in &file.parts {
+        let range = part.bytes.range();
+        let reader = PartReader::open(part, file.bytes.slice(range.start as usize..range.end as usize))?;
+        let mut tables: Vec<_> = part.tables().collect();
+        if part.twin == Some(flavour.cased("tracks")) {
+            tables.sort_by_key(|&(side, _)| side == Side::Main);
+        }
+        for (side, table) in tables {
+            for slice in reader.read(|column| column.is_in(side) && !is_configured(&column.name))? {
+                let staged = slice?.staged;
+                let (fitted, discards) = fit_to_own_types(&staged);
+                let id = staged.value(&flavour.cased("id"), 0).map(|id| id.to_string()).unwrap_or_default();
+                let received_at = fitted.cells(&flavour.cased("received_at")).and_then(|cells| cells.time(0));
+                for discard in &discards {
+                    let cells = own_tables::discard_cells(discard, table, &id, received_at.unwrap_or_default());
+                    let (fitted, _) = fit_to_own_types(&Staged::from_rows([cells]));
+                    discard_rows.push(row(flavour, own_tables::DISCARDS, &fitted)?);
+                }
+                rows.push(row(flavour, table, &fitted)?);
+            }
+        }
+    }
+    rows.append(&mut discard_rows);
+    Ok(rows)
+}
+
+fn is_configured(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let rest = name.strip_prefix("context_source").or_else(|| name.strip_prefix("context_destination"));
+    matches!(rest, Some("_id" | "_type" | "id" | "type"))
+}
+
+fn fit_to_own_types(staged: &Staged) -> (Rows, Vec<coerce::Discard>) {
+    let typed = staged.columns.iter().filter_map(|cells| Some((&cells.name, cells.kind.column_type()?)));
+    let columns: BTreeMap<_, _> =
+        typed.map(|(name, column_type)| (name.as_str(), Column::new(name, column_type))).collect();
+    coerce::fit(staged, |name| columns.get(name))
+}
+
+fn row(flavour: Flavour, table: &str, rows: &Rows) -> Result<Row, FormatError> {
+    let mut columns = BTreeMap::new();
+    for (column, cells) in &rows.columns {
+        let shown_as = if column.column_type == Type::Json { Type::String } else { column.column_type };
+        let value = cells.get(0).map(|value: Value| RawValue::from_string(value.to_json(shown_as))).transpose()?;
+        columns.insert(flavour.cased(&column.name), Cell { column_type: column.column_type.to_string(), value });
+    }
+    Ok(Row { table: flavour.cased(table), columns })
+}

@@ -1,0 +1,291 @@
+//! Columns of values in Arrow arrays: as staged, and as fitted to a warehouse table.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{ArrayBuilder, BooleanBuilder, Int64Builder, StringBuilder, TimestampMicrosecondBuilder};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray};
+
+use crate::value::{Kind, Type, Value};
+
+/// One column's values.
+#[derive(Clone, Debug)]
+pub enum Cells {
+    Boolean(BooleanArray),
+    Int(Int64Array),
+    Time(TimestampMicrosecondArray),
+    Text(StringArray),
+}
+
+impl Cells {
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<Value<'_>> {
+        match self {
+            Self::Boolean(array) => array.is_valid(row).then(|| Value::Boolean(array.value(row))),
+            Self::Int(array) => array.is_valid(row).then(|| Value::Int(array.value(row))),
+            Self::Time(array) => array.is_valid(row).then(|| Value::Time(array.value(row))),
+            Self::Text(array) => array.is_valid(row).then(|| Value::Text(array.value(row))),
+        }
+    }
+
+    pub fn time(&self, row: usize) -> Option<i64> {
+        match self.get(row) {
+            Some(Value::Time(micros)) => Some(micros),
+            _ => None,
+        }
+    }
+
+    pub fn is_all_null(&self) -> bool {
+        let array: &dyn Array = match self {
+            Self::Boolean(array) => array,
+            Self::Int(array) => array,
+            Self::Time(array) => array,
+            Self::Text(array) => array,
+        };
+        array.null_count() == array.len()
+    }
+
+    /// The given rows, in that order; `None` gives a NULL.
+    pub fn take(&self, rows: impl IntoIterator<Item = Option<usize>>) -> Self {
+        let mut builder = CellsBuilder::for_kind(match self {
+            Self::Boolean(_) => Kind::Boolean,
+            Self::Int(_) => Kind::Int,
+            Self::Time(_) => Kind::Time,
+            Self::Text(_) => Kind::String,
+        });
+        rows.into_iter().for_each(|row| builder.push(row.and_then(|row| self.get(row))));
+        builder.finish()
+    }
+
+    pub(crate) fn into_array(self) -> ArrayRef {
+        match self {
+            Self::Boolean(array) => Arc::new(array),
+            Self::Int(array) => Arc::new(array),
+            Self::Time(array) => Arc::new(array),
+            Self::Text(array) => Arc::new(array),
+        }
+    }
+
+    /// `None` unless the array is of the Arrow type that holds `kind`.
+    pub(crate) fn from_array(kind: Kind, array: &ArrayRef) -> Option<Self> {
+        match kind {
+            Kind::Boolean => array.as_boolean_opt().cloned().map(Self::Boolean),
+            Kind::Int => array.as_primitive_opt().cloned().map(Self::Int),
+            Kind::Time => array.as_primitive_opt().cloned().map(Self::Time),
+            _ => array.as_string_opt().cloned().map(Self::Text),
+        }
+    }
+}
+
+pub(crate) enum CellsBuilder {
+    Boolean(BooleanBuilder),
+    Int(Int64Builder),
+    Time(TimestampMicrosecondBuilder),
+    Text(StringBuilder),
+}
+
+impl CellsBuilder {
+    /// Allocates next to nothing, as most columns of a flood of keys get one value.
+    pub fn for_kind(kind: Kind) -> Self {
+        match kind {
+            Kind::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
+            Kind::Int => Self::Int(Int64Builder::with_capacity(0)),
+            Kind::Time => Self::Time(TimestampMicrosecondBuilder::with_capacity(0).with_timezone("UTC")),
+            _ => Self::Text(StringBuilder::with_capacity(0, 0)),
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Boolean(builder) => builder.len(),
+            Self::Int(builder) => builder.len(),
+            Self::Time(builder) => builder.len(),
+            Self::Text(builder) => builder.len(),
+        }
+    }
+
+    pub fn push_nulls(&mut self, count: usize) {
+        match self {
+            _ if count == 0 => {}
+            Self::Boolean(builder) => builder.append_nulls(count),
+            Self::Int(builder) => builder.append_nulls(count),
+            Self::Time(builder) => builder.append_nulls(count),
+            Self::Text(builder) => builder.append_nulls(count),
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: Option<Value>) {
+        match (self, value) {
+            (Self::Text(builder), Some(Value::Text(text))) => builder.append_value(text),
+            (Self::Int(builder), Some(Value::Int(value))) => builder.append_value(value),
+            (Self::Time(builder), Some(Value::Time(micros))) => builder.append_value(micros),
+            (Self::Boolean(builder), Some(Value::Boolean(value))) => builder.append_value(value),
+            (builder, value) => {
+                debug_assert!(value.is_none(), "a kind or a type has one representation");
+                builder.push_nulls(1);
+            }
+        }
+    }
+
+    pub fn finish(self) -> Cells {
+        match self {
+            Self::Boolean(mut builder) => Cells::Boolean(builder.finish()),
+            Self::Int(mut builder) => Cells::Int(builder.finish()),
+            Self::Time(mut builder) => Cells::Time(builder.finish()),
+            Self::Text(mut builder) => Cells::Text(builder.finish()),
+        }
+    }
+}
+
+/// The values of one kind that were staged under a column's name.
+#[derive(Clone, Debug)]
+pub struct StagedCells {
+    pub name: String,
+    pub kind: Kind,
+    pub cells: Cells,
+}
+
+/// Rows as staged. Columns may share a name; a row then has a value in at most one of them.
+#[derive(Clone, Debug, Default)]
+pub struct Staged {
+    pub len: usize,
+    pub columns: Vec<StagedCells>,
+}
+
+impl Staged {
+    /// Rows made of plain values, where text is a string.
+    pub fn from_rows<'a, R: IntoIterator<Item = (&'a str, Value<'a>)>>(rows: impl IntoIterator<Item = R>) -> Self {
+        let mut builders: Vec<(&str, Kind, CellsBuilder)> = Vec::new();
+        let mut len = 0;
+        for row in rows {
+            for (name, value) in row {
+                let kind = value.plain_kind();
+                let index = builders.iter().position(|other| (other.0, other.1) == (name, kind)).unwrap_or_else(|| {
+                    builders.push((name, kind, CellsBuilder::for_kind(kind)));
+                    builders.len() - 1
+                });
+                let builder = &mut builders[index].2;
+                builder.push_nulls(len - builder.len());
+                builder.push(Some(value));
+            }
+            len += 1;
+        }
+        let columns = builders.into_iter().map(|(name, kind, mut builder)| {
+            builder.push_nulls(len - builder.len());
+            StagedCells { name: name.to_owned(), kind, cells: builder.finish() }
+        });
+        Self { len, columns: columns.collect() }
+    }
+
+    /// Adds a datetime column that is the same in every row.
+    pub fn add_time(&mut self, name: &str, micros: i64) {
+        let cells = Cells::Time(TimestampMicrosecondArray::from_value(micros, self.len).with_timezone("UTC"));
+        self.columns.push(StagedCells { name: name.to_owned(), kind: Kind::Time, cells });
+    }
+
+    /// What one row has under a column's name.
+    pub fn value(&self, name: &str, row: usize) -> Option<Value<'_>> {
+        let mut named = self.columns.iter().filter(|column| column.name == name && column.kind.column_type().is_some());
+        named.find_map(|column| column.cells.get(row))
+    }
+
+    /// The given rows, in that order.
+    pub fn take(&self, rows: &[usize]) -> Self {
+        let columns = self.columns.iter().map(|column| StagedCells {
+            name: column.name.clone(),
+            kind: column.kind,
+            cells: column.cells.take(rows.iter().copied().map(Some)),
+        });
+        Self { len: rows.len(), columns: columns.collect() }
+    }
+
+    /// One row as a JSON object, every value as it was staged.
+    pub fn row_json(&self, row: usize) -> String {
+        json_object(
+            self.columns
+                .iter()
+                .filter_map(|column| Some((column.name.as_str(), column.kind.column_type()?, column.cells.get(row)?))),
+        )
+    }
+}
+
+/// What a column's SQL type holds, where that is less than its [`Type`] does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Bounds {
+    #[default]
+    None,
+    /// An integer between these.
+    Range(i64, i64),
+    /// Text of at most so many characters.
+    Characters(usize),
+    /// A decimal with at most so many digits before the point, and rounded to so many after it.
+    Digits(i64, i64),
+    /// Text that spells a UUID.
+    Uuid,
+    /// A 32-bit float.
+    Single,
+    /// A 64-bit float.
+    Double,
+}
+
+/// A column of a warehouse table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    pub column_type: Type,
+    pub bounds: Bounds,
+    /// The type as the warehouse spells it; empty for a column that is yet to be made.
+    pub sql_type: String,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, column_type: Type) -> Self {
+        Self { name: name.into(), column_type, bounds: Bounds::None, sql_type: String::new() }
+    }
+}
+
+/// Rows whose values fit their columns. A `float` is the text of a JSON number, a `json` is JSON text.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    pub len: usize,
+    pub columns: Vec<(Column, Cells)>,
+}
+
+impl Rows {
+    pub fn cells(&self, name: &str) -> Option<&Cells> {
+        self.columns.iter().find(|(column, _)| column.name == name).map(|(_, cells)| cells)
+    }
+
+    pub fn value(&self, name: &str, row: usize) -> Option<Value<'_>> {
+        self.cells(name)?.get(row)
+    }
+
+    /// The given rows, in that order.
+    pub fn take(&self, rows: &[usize]) -> Self {
+        let take = |(column, cells): &(Column, Cells)| (column.clone(), cells.take(rows.iter().copied().map(Some)));
+        Self { len: rows.len(), columns: self.columns.iter().map(take).collect() }
+    }
+
+    /// One row as a JSON object, without its NULLs.
+    pub fn row_json(&self, row: usize) -> String {
+        let cells = self.columns.iter();
+        json_object(
+            cells.filter_map(|(column, cells)| Some((column.name.as_str(), column.column_type, cells.get(row)?))),
+        )
+    }
+}
+
+fn json_object<'a>(members: impl Iterator<Item = (&'a str, Type, Value<'a>)>) -> String {
+    let mut json = String::from("{");
+    for (name, column_type, value) in members {
+        if json.len() > 1 {
+            json.push(',');
+        }
+        json.push_str(&Value::Text(name).to_json(Type::String));
+        json.push(':');
+        json.push_str(&value.to_json(column_type));
+    }
+    json + "}"
+}

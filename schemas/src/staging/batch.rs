@@ -1,0 +1,153 @@
+//! Collects the events of one namespace in Arrow builders until they are flushed.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{POSITION_COLUMNS, PartColumn};
+use crate::mapping::{Mapper, NameId, Position, Row, Source};
+use crate::rows::CellsBuilder;
+use crate::value::Value;
+
+/// A part that has more columns than this takes no more rows. That is above the column limit of
+/// most warehouses, and keeps the NULLs of a flood of new keys from growing with its square.
+const MAX_PART_COLUMNS: usize = 2048;
+/// What a column is taken to cost however few values it has: its builder, its Parquet pages, its place in the notice.
+const COLUMN_OVERHEAD: usize = 2048;
+
+/// Deliveries from Kafka. Those neither filtered nor rejected are for the uploader to settle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub received: i64,
+    pub filtered: i64,
+    pub rejected: i64,
+}
+
+/// The rows of one staging file. All its events must go through one mapper, with no `trim` between.
+#[derive(Default)]
+pub struct Batch {
+    parts: Vec<PartBuilder>,
+    open: HashMap<(NameId, Option<NameId>, bool), usize>,
+    counts: Counts,
+    size: usize,
+}
+
+impl Batch {
+    /// Maps one record and adds its row, or its reject.
+    pub fn stage(&mut self, mapper: &mut Mapper, payload: &[u8], source: &Source, position: &Position) {
+        match mapper.map(payload, source, position) {
+            Ok(Some(row)) => self.append(&row, position),
+            Ok(None) => self.filter(),
+            Err(error) => self.reject(mapper, payload, &error.to_string(), Some(&source.id), position),
+        }
+    }
+
+    /// Adds a row of `transload_rejects`.
+    pub fn reject(
+        &mut self,
+        mapper: &mut Mapper,
+        payload: &[u8],
+        why: &str,
+        source: Option<&str>,
+        position: &Position,
+    ) {
+        self.counts.rejected += 1;
+        self.append(&mapper.reject(payload, why, source, position), position);
+    }
+
+    /// Counts a record that gives no row on purpose.
+    pub fn filter(&mut self) {
+        self.counts.received += 1;
+        self.counts.filtered += 1;
+    }
+
+    pub(crate) fn append(&mut self, row: &Row, position: &Position) {
+        let tables = row.tables;
+        let index = self.open.entry((tables.main, tables.twin, tables.records)).or_insert(self.parts.len());
+        if self.parts.get(*index).is_none_or(|part| part.columns.len() > MAX_PART_COLUMNS) {
+            *index = self.parts.len();
+            self.parts.push(PartBuilder::new(row));
+        }
+        self.size += self.parts[*index].append(row, position, self.counts.received);
+        self.counts.received += 1;
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// Roughly the memory held.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The parts, which can be encoded side by side.
+    pub fn into_parts(self) -> Vec<PartBuilder> {
+        self.parts
+    }
+}
+
+/// The rows that go to one table and its twin.
+pub struct PartBuilder {
+    pub(super) table: Arc<str>,
+    pub(super) twin: Option<Arc<str>>,
+    pub(super) records: bool,
+    pub(super) rows: usize,
+    pub(super) size: usize,
+    pub(super) positions: [CellsBuilder; POSITION_COLUMNS.len()],
+    pub(super) columns: Vec<PartColumn>,
+    pub(super) builders: Vec<CellsBuilder>,
+    /// By name, kind and scope.
+    places: HashMap<u64, u32>,
+}
+
+impl PartBuilder {
+    fn new(row: &Row) -> Self {
+        Self {
+            table: row.name(row.tables.main).clone(),
+            twin: row.tables.twin.map(|twin| row.name(twin).clone()),
+            records: row.tables.records,
+            rows: 0,
+            size: 0,
+            positions: POSITION_COLUMNS.map(|(_, kind)| CellsBuilder::for_kind(kind)),
+            columns: Vec::new(),
+            builders: Vec::new(),
+            places: HashMap::default(),
+        }
+    }
+
+    /// Returns how much memory that took.
+    fn append(&mut self, row: &Row, position: &Position, seq: i64) -> usize {
+        let Position { topic, partition, offset, time } = *position;
+        let values =
+            [Value::Int(seq), Value::Text(topic), Value::Int(partition.into()), Value::Int(offset), Value::Time(time)];
+        self.positions.iter_mut().zip(values).for_each(|(builder, value)| builder.push(Some(value)));
+
+        let (mut size, mut overhead) = (topic.len(), 0);
+        for (name, scope, kind, value) in row.cells() {
+            let key = u64::from(name) << 16 | (kind as u64) << 8 | scope as u64;
+            let place = *self.places.entry(key).or_insert_with(|| {
+                self.columns.push(PartColumn { name: row.name(name).to_string(), kind, scope, first_seq: seq });
+                self.builders.push(CellsBuilder::for_kind(kind));
+                overhead += COLUMN_OVERHEAD;
+                self.builders.len() as u32 - 1
+            });
+            let builder = &mut self.builders[place as usize];
+            // A column that already has this row's value is being offered a second note; the first is kept.
+            let Some(missing) = self.rows.checked_sub(builder.len()) else { continue };
+            if missing > 0 {
+                builder.push_nulls(missing);
+            }
+            builder.push(Some(value));
+            if let Value::Text(text) = value {
+                size += text.len();
+            }
+        }
+        // A NULL takes as much room as a value, text aside.
+        size += 6 * (self.columns.len() + POSITION_COLUMNS.len());
+        self.rows += 1;
+        self.size += size;
+        size + overhead
+    }
+}

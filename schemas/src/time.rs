@@ -1,0 +1,214 @@
+//! Datetimes as text. A time is a count of microseconds since 1970, in UTC.
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat};
+
+/// 0001-01-01T00:00:00Z to the last microsecond of 9999.
+pub(crate) const RANGE: std::ops::RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
+
+/// What a string is, to the mapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    Time(i64),
+    /// Typed as a datetime, but it names no instant: February 30th, say.
+    Impossible,
+    Text,
+}
+
+/// RFC 3339 in UTC, with milliseconds, or microseconds if there are any.
+pub fn format(micros: i64) -> String {
+    format_as(micros, if micros % 1000 == 0 { SecondsFormat::Millis } else { SecondsFormat::Micros })
+}
+
+/// As [`format`], always with microseconds, so that the texts sort in time order.
+pub fn format_sortable(micros: i64) -> String {
+    format_as(micros, SecondsFormat::Micros)
+}
+
+fn format_as(micros: i64, precision: SecondsFormat) -> String {
+    DateTime::from_timestamp_micros(micros).map_or_else(|| micros.to_string(), |t| t.to_rfc3339_opts(precision, true))
+}
+
+/// Whether `text`, a valid datetime, is what [`format`] would write, so that its instant says it all.
+pub(crate) fn is_canonical(text: &str) -> bool {
+    matches!(text.as_bytes(), [_, _, _, _, _, _, _, _, _, _, b'T', _, _, _, _, _, _, _, _, b'.', _, _, _, b'Z'])
+}
+
+/// The instant that `text` names, if the mapping types it as a datetime.
+pub fn parse(text: &str) -> Option<i64> {
+    match read(text) {
+        Reading::Time(micros) => Some(micros),
+        Reading::Impossible | Reading::Text => None,
+    }
+}
+
+#[inline]
+pub(crate) fn read(text: &str) -> Reading {
+    let bytes = text.as_bytes();
+    if bytes.len() < 10 || (bytes[4] != b'-' && bytes[5] != b'-') {
+        return Reading::Text;
+    }
+    Cursor(text).datetime().unwrap_or(Reading::Text)
+}
+
+/// Reads an event's own times, for which more spellings count than for a property.
+pub(crate) fn parse_loosely(text: &str) -> Option<i64> {
+    parse(text).or_else(|| parse_other_spellings(text.trim()).filter(|micros| RANGE.contains(micros)))
+}
+
+fn parse_other_spellings(text: &str) -> Option<i64> {
+    let utc = |text: &str, format| Some(NaiveDateTime::parse_from_str(text, format).ok()?.and_utc().timestamp_micros());
+    if text.bytes().all(|b| b.is_ascii_digit()) {
+        let number: i64 = text.parse().ok()?;
+        return match text.len() {
+            8 => utc(&format!("{text}000000"), "%Y%m%d%H%M%S"),
+            14 => utc(text, "%Y%m%d%H%M%S"),
+            10 => Some(number * 1_000_000),
+            13 => Some(number * 1000),
+            16 => Some(number),
+            19 => Some(number / 1000),
+            _ => None,
+        };
+    }
+    if let Ok(time) = DateTime::parse_from_rfc2822(&text.replace(" UTC", " GMT")) {
+        return Some(time.timestamp_micros());
+    }
+    // JavaScript's `Date.toString()` ends in the zone's name, in brackets.
+    let text = text.split(" (").next()?.trim_end_matches(" UTC").trim_end_matches(" GMT");
+    if let Ok(time) = DateTime::parse_from_str(text, "%a %b %d %Y %H:%M:%S GMT%z") {
+        return Some(time.timestamp_micros());
+    }
+    let year_first = text.get(..4).is_some_and(|year| year.bytes().all(|b| b.is_ascii_digit()));
+    let text = text.replace('/', "-").replace(['T', 't'], " ");
+    let zoned = || Some(DateTime::parse_from_str(&text, "%Y-%m-%d %H:%M:%S%.f %#z").ok()?.timestamp_micros());
+    parse(&text)
+        .or_else(zoned)
+        .or_else(|| utc(&text, "%Y-%m-%d %H:%M:%S%.f"))
+        .or_else(|| utc(&format!("{text} 00:00"), "%Y-%m-%d %H:%M"))
+        .filter(|_| year_first && text.as_bytes().get(4) == Some(&b'-'))
+}
+
+struct Cursor<'a>(&'a str);
+
+impl<'a> Cursor<'a> {
+    fn eat(&mut self, c: char) -> bool {
+        self.0.strip_prefix(c).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn two_digits(&mut self, max: u32) -> Option<u32> {
+        let &[tens @ b'0'..=b'9', ones @ b'0'..=b'9', ..] = self.0.as_bytes() else { return None };
+        self.0 = &self.0[2..];
+        Some(u32::from(tens - b'0') * 10 + u32::from(ones - b'0')).filter(|&value| value <= max)
+    }
+
+    fn after(&mut self, separator: char, max: u32) -> Option<u32> {
+        self.eat(separator).then(|| self.two_digits(max))?
+    }
+
+    fn digits(&mut self) -> Option<&'a str> {
+        let (digits, rest) = self.0.split_at(self.0.bytes().take_while(u8::is_ascii_digit).count());
+        self.0 = rest;
+        Some(digits).filter(|digits| !digits.is_empty())
+    }
+
+    fn datetime(mut self) -> Option<Reading> {
+        let signed = self.eat('-') || self.eat('+');
+        let year = self.two_digits(99)? * 100 + self.two_digits(99)?;
+        let month = self.after('-', 12).filter(|&month| month > 0)?;
+        let day = self.after('-', 31).filter(|&day| day > 0)?;
+        let mut since_midnight = Some(0);
+        if let Some(separator) = self.0.chars().next() {
+            let spaced = separator.is_whitespace();
+            if !(spaced || (separator == 'T' && !signed)) {
+                return None;
+            }
+            self.eat(separator);
+            if !(spaced && matches!(self.0, "" | "Z" | "z")) {
+                let clock = self.clock(spaced)?;
+                let zone = self.zone(spaced).filter(|_| self.0.is_empty())?;
+                since_midnight = clock.map(|clock| clock - zone);
+            }
+        }
+        match (NaiveDate::from_ymd_opt(year as i32, month, day), since_midnight) {
+            (Some(date), Some(since_midnight)) if !signed => {
+                let micros = i64::from(date.to_epoch_days()) * 86_400_000_000 + since_midnight;
+                RANGE.contains(&micros).then_some(Reading::Time(micros))
+            }
+            _ => (year > 0).then_some(Reading::Impossible),
+        }
+    }
+
+    /// The time of day; the inner `None` is for `hh:mm:ss:ss`, which is typed but means nothing.
+    fn clock(&mut self, spaced: bool) -> Option<Option<i64>> {
+        let minutes = i64::from(self.two_digits(23)? * 60 + self.after(':', 59)?);
+        let mut micros = minutes * 60_000_000;
+        if self.eat(':') {
+            let seconds = self.digits().filter(|digits| spaced || digits.len() == 2)?;
+            micros += seconds.parse::<i64>().ok().filter(|&seconds| seconds < 60)? * 1_000_000;
+            if spaced && self.0.starts_with(':') {
+                return self.after(':', 59).map(|_| None);
+            }
+            if seconds.len() == 2 && self.eat('.') {
+                let fraction = self.digits()?.bytes().chain(std::iter::repeat(b'0')).take(6);
+                micros += fraction.fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+            }
+        }
+        Some(Some(micros))
+    }
+
+    fn zone(&mut self, spaced: bool) -> Option<i64> {
+        if self.0.is_empty() || self.eat('Z') || self.eat('z') {
+            return Some(0);
+        }
+        let sign = if self.eat('-') { -1 } else { self.eat('+').then_some(1)? };
+        let hours = self.two_digits(23)?;
+        self.eat(':');
+        let minutes = if spaced && self.0.is_empty() { 0 } else { self.two_digits(59)? };
+        Some(sign * i64::from(hours * 60 + minutes) * 60_000_000)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn property_times() {
+        for (text, want) in [
+            ("2025-03-04T10:20:30.123999999Z", "2025-03-04T10:20:30.123999Z"),
+            ("0001-01-01 00:00:00", "0001-01-01T00:00:00.000Z"),
+            ("2025-03-04 ", "2025-03-04T00:00:00.000Z"),
+            ("2025-03-04\tZ", "2025-03-04T00:00:00.000Z"),
+            ("2025-03-04 10:20:5", "2025-03-04T10:20:05.000Z"),
+            ("2025-03-04 10:20:30+05:", "2025-03-04T05:20:30.000Z"),
+            ("2025-03-04T10:20:30+16:00", "2025-03-03T18:20:30.000Z"),
+        ] {
+            assert_eq!(parse(text).map(format).as_deref(), Some(want), "{text}");
+        }
+        for text in ["2025-02-30", "2025-04-31T10:00:00Z", "-2025-03-04", "2025-03-04 10:20:30:40"] {
+            assert_eq!(read(text), Reading::Impossible, "{text}");
+        }
+        for text in ["2025-03-04T", "2025-03-04T10:20:5", "12024-01-01", "0001-01-01T00:00+01:00", "2025-03-04é"] {
+            assert_eq!(read(text), Reading::Text, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_events_own_times() {
+        for text in [
+            "Tue, 04 Mar 2025 10:20:30 GMT",
+            "Tue Mar 04 2025 11:20:30 GMT+0100 (Central European Standard Time)",
+            "2025/03/04 10:20:30",
+            "2025-3-4 10:20:30",
+            "2025-03-04 10:20:30 UTC",
+            "2025-03-04 10:20:30 +0000 UTC",
+            "2025-03-04T15:20:30+05",
+            "1741083630",
+            "1741083630000",
+        ] {
+            assert_eq!(parse_loosely(text).map(format).as_deref(), Some("2025-03-04T10:20:30.000Z"), "{text}");
+        }
+        for text in ["", "yesterday", "03/04/2025", "03/04/25", "2025-02-30T00:00:00Z", "0000-01-01T00:00:00Z", "12"] {
+            assert_eq!(parse_loosely(text), None, "{text}");
+        }
+    }
+}

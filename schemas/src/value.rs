@@ -1,0 +1,131 @@
+//! The types of columns, and the kinds of values that wait in a staging file to be fitted to them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The type of a warehouse column, whatever SQL type stands for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Type {
+    Boolean,
+    Int,
+    Float,
+    String,
+    /// A long string, on Redshift.
+    Text,
+    Datetime,
+    Json,
+    /// On ClickHouse, with array support on.
+    #[serde(skip)]
+    Array(&'static Type),
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Boolean => "boolean",
+            Self::Int => "int",
+            Self::Float => "float",
+            Self::String => "string",
+            Self::Text => "text",
+            Self::Datetime => "datetime",
+            Self::Json => "json",
+            Self::Array(element) => return write!(f, "array({element})"),
+        })
+    }
+}
+
+/// How a staged value is held. Anything that a 64-bit integer would not hold exactly stays text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Boolean,
+    Int,
+    /// Microseconds.
+    Time,
+    /// A number with a fraction, as written.
+    Float,
+    /// A whole number beyond 64 bits, as written.
+    HugeInt,
+    /// A datetime in another spelling than ours, or an impossible one, as written.
+    TimeText,
+    /// An id or a name that looks like a datetime. A string column gets it as written.
+    TimeName,
+    String,
+    Text,
+    Json,
+    BooleanArray,
+    IntArray,
+    FloatArray,
+    TimeArray,
+    StringArray,
+    /// Makes no column: the JSON of a field that could not be used, for `rudder_discards`.
+    Unusable,
+    /// Makes no column: the JSON of a value that had half a surrogate pair, for `rudder_discards`.
+    Repaired,
+}
+
+impl Kind {
+    /// The type of the column that a value of this kind would create.
+    pub fn column_type(self) -> Option<Type> {
+        Some(match self {
+            Self::Boolean => Type::Boolean,
+            Self::Int | Self::HugeInt => Type::Int,
+            Self::Float => Type::Float,
+            Self::Time | Self::TimeText | Self::TimeName => Type::Datetime,
+            Self::String => Type::String,
+            Self::Text => Type::Text,
+            Self::Json => Type::Json,
+            Self::BooleanArray => Type::Array(&Type::Boolean),
+            Self::IntArray => Type::Array(&Type::Int),
+            Self::FloatArray => Type::Array(&Type::Float),
+            Self::TimeArray => Type::Array(&Type::Datetime),
+            Self::StringArray => Type::Array(&Type::String),
+            Self::Unusable | Self::Repaired => return None,
+        })
+    }
+}
+
+/// One value that is not NULL. Its [`Kind`], or its column's [`Type`], says what a `Text` means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Value<'a> {
+    Boolean(bool),
+    Int(i64),
+    Time(i64),
+    Text(&'a str),
+}
+
+impl Value<'_> {
+    /// The kind of a value that comes from outside an event, where text is just a string.
+    pub(crate) fn plain_kind(self) -> Kind {
+        match self {
+            Self::Boolean(_) => Kind::Boolean,
+            Self::Int(_) => Kind::Int,
+            Self::Time(_) => Kind::Time,
+            Self::Text(_) => Kind::String,
+        }
+    }
+
+    /// The JSON for a value of the given type. Numbers stay as written.
+    pub fn to_json(self, column_type: Type) -> String {
+        match (self, column_type) {
+            (Self::Text(text), Type::String | Type::Text | Type::Datetime) => {
+                serde_json::to_string(text).unwrap_or_default()
+            }
+            (Self::Time(_), _) => format!("\"{self}\""),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Boolean(value) => value.fmt(f),
+            Self::Int(value) => value.fmt(f),
+            Self::Time(micros) => f.write_str(&crate::time::format(micros)),
+            Self::Text(text) => f.write_str(text),
+        }
+    }
+}
