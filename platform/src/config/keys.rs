@@ -1,0 +1,261 @@
+//! The keys of `transload.yaml` and their defaults. `docs/configuration.md` explains each.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use transload_schemas::flavour::Flavour;
+use transload_schemas::mapping::{self, Category};
+use transload_schemas::names;
+use transload_schemas::value::Type;
+
+use super::values::{self, Address, Secret, StartFrom, TimeOfDay};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub kafka: Kafka,
+    pub(super) ledger: Option<Secret>,
+    pub(super) storage: Option<Storage>,
+    pub http: Http,
+    pub staging: Staging,
+    pub sources: BTreeMap<String, Source>,
+    pub destinations: BTreeMap<String, Destination>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kafka {
+    pub brokers: Option<String>,
+    pub prefix: String,
+    pub events_topic: Option<String>,
+    pub notices_topic: Option<String>,
+    pub partitions: u16,
+    pub replication: Option<NonZeroU16>,
+    #[serde(deserialize_with = "values::some_duration")]
+    pub events_retention: Option<Duration>,
+    #[serde(deserialize_with = "values::duration")]
+    pub notices_retention: Duration,
+    pub transactions: bool,
+    pub properties: BTreeMap<String, Secret>,
+}
+
+impl Default for Kafka {
+    fn default() -> Self {
+        Self {
+            brokers: None,
+            prefix: "transload".into(),
+            events_topic: None,
+            notices_topic: None,
+            partitions: 6,
+            replication: None,
+            events_retention: None,
+            notices_retention: Duration::from_secs(30 * 86_400),
+            transactions: true,
+            properties: BTreeMap::new(),
+        }
+    }
+}
+
+impl Kafka {
+    pub fn events_topic(&self) -> String {
+        self.events_topic.clone().unwrap_or_else(|| format!("{}.events", self.prefix))
+    }
+
+    pub fn notices_topic(&self) -> String {
+        self.notices_topic.clone().unwrap_or_else(|| format!("{}.staged", self.prefix))
+    }
+
+    pub fn stager_group(&self, destination: &str) -> String {
+        format!("{}.stager.{destination}", self.prefix)
+    }
+
+    pub fn uploader_group(&self) -> String {
+        format!("{}.uploader", self.prefix)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Storage {
+    pub url: Secret,
+    #[serde(default)]
+    pub options: BTreeMap<String, Secret>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    pub ingest: Option<Address>,
+    pub admin: Option<Address>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Staging {
+    #[serde(deserialize_with = "values::duration")]
+    pub every: Duration,
+    #[serde(deserialize_with = "values::staging_size")]
+    pub max_size: usize,
+}
+
+impl Default for Staging {
+    fn default() -> Self {
+        Self { every: Duration::from_secs(30), max_size: 64 << 20 }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Source {
+    pub name: Option<String>,
+    #[serde(rename = "type")]
+    pub source_type: Option<String>,
+    pub category: Category,
+    pub write_keys: Vec<Secret>,
+    pub topic: Option<String>,
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DestinationType {
+    Postgres,
+    Sqlite,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dedup {
+    #[default]
+    Merge,
+    Append,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    #[serde(rename = "type")]
+    pub destination_type: DestinationType,
+    pub url: Option<Secret>,
+    pub sources: Option<Vec<String>>,
+    #[serde(default)]
+    pub start_from: StartFrom,
+    pub namespace: Option<String>,
+    pub namespace_prefix: Option<String>,
+    pub(super) storage: Option<Storage>,
+    #[serde(default)]
+    pub schedule: Schedule,
+    #[serde(default)]
+    pub retry: Retry,
+    #[serde(default)]
+    pub dedup: Dedup,
+    #[serde(default)]
+    pub mapping: mapping::Options,
+    #[serde(default)]
+    pub columns: BTreeMap<String, Type>,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+impl Destination {
+    pub fn flavour(&self) -> Flavour {
+        match self.destination_type {
+            DestinationType::Postgres => Flavour::Postgres,
+            DestinationType::Sqlite => Flavour::Sqlite,
+        }
+    }
+
+    pub fn url(&self) -> &str {
+        self.url.as_ref().map_or("", Secret::expose)
+    }
+
+    /// The warehouse's URL without credentials or options: what notices, leases and messages call it.
+    pub fn address(&self) -> String {
+        match (self.destination_type, url::Url::parse(self.url())) {
+            (DestinationType::Sqlite, _) => self.url().to_owned(),
+            (DestinationType::Postgres, Ok(url)) => {
+                format!(
+                    "postgres://{}:{}{}",
+                    url.host_str().unwrap_or_default(),
+                    url.port().unwrap_or(5432),
+                    url.path()
+                )
+            }
+            (DestinationType::Postgres, Err(_)) => "postgres://".to_owned(),
+        }
+    }
+
+    pub fn takes(&self, source_id: &str) -> bool {
+        self.sources.as_ref().is_none_or(|ids| ids.iter().any(|id| id == source_id))
+    }
+
+    /// Where a source's events go.
+    pub fn namespace_of(&self, source_id: &str, source: &Source) -> String {
+        let name = source.name.as_deref().unwrap_or(source_id);
+        let prefixed = self.namespace_prefix.as_ref().map(|prefix| format!("{prefix}_{name}"));
+        names::namespace(self.flavour(), self.namespace.as_deref().or(prefixed.as_deref()).unwrap_or(name))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Schedule {
+    #[serde(deserialize_with = "values::duration")]
+    pub every: Duration,
+    pub start_at: Option<TimeOfDay>,
+    pub exclude: Option<Window>,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self { every: Duration::from_secs(30 * 60), start_at: None, exclude: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Window {
+    pub from: TimeOfDay,
+    pub to: TimeOfDay,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    #[serde(deserialize_with = "values::duration")]
+    pub first_wait: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub give_up_after: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { first_wait: Duration::from_secs(60), give_up_after: Duration::from_secs(3 * 3600) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub tables_per_namespace: usize,
+    pub columns_per_table: Option<NonZeroUsize>,
+    #[serde(deserialize_with = "values::duration")]
+    pub statement_time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { tables_per_namespace: 5000, columns_per_table: None, statement_time: Duration::from_secs(15 * 60) }
+    }
+}

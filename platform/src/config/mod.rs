@@ -1,0 +1,169 @@
+//! Reads and checks `transload.yaml`.
+
+mod deserialize;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod values;
+mod yaml;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+pub use keys::*;
+use serde::Deserialize;
+pub use values::{Address, Secret, StartFrom, TimeOfDay};
+
+/// The file that is read when none is named.
+pub const DEFAULT_FILE: &str = "transload.yaml";
+
+/// Bad arguments or config: what the process reports with exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
+
+/// Something wrong in a config file.
+#[derive(Debug, thiserror::Error)]
+struct Problem {
+    line: Option<usize>,
+    key: Vec<String>,
+    message: String,
+}
+
+impl Problem {
+    fn at(line: usize, message: impl Into<String>) -> Self {
+        Self { line: Some(line), key: Vec::new(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: ", self.line.unwrap_or(1))?;
+        if !self.key.is_empty() {
+            write!(f, "{}: ", self.key.join("."))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl Config {
+    /// Reads `file`; without one, `transload.yaml` if it exists, and otherwise the defaults.
+    pub fn load(file: Option<&Path>) -> Result<Self, UsageError> {
+        let path = file.unwrap_or(Path::new(DEFAULT_FILE));
+        let unreadable = |error| {
+            UsageError(format!(
+                "cannot read {}: {error}; `transload init` writes a config to start from",
+                path.display()
+            ))
+        };
+        let bytes = match std::fs::read(path) {
+            Err(error) if file.is_none() && error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(unreadable)?,
+        };
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
+        Self::parse(&decode(&bytes), absolute.parent().unwrap_or(&absolute), &|name| std::env::var(name).ok())
+            .map_err(|error| UsageError(format!("{}, {error}", path.display())))
+    }
+
+    /// Relative paths start at `folder`, which must be absolute.
+    pub fn parse(text: &str, folder: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, UsageError> {
+        let read = || {
+            let root = yaml::parse(text, environment)?;
+            let mut config = Self::deserialize(&root)?;
+            config.complete(folder);
+            validate::validate(&config).map_err(|(key, message)| {
+                let line = root.line_of(&key.iter().map(String::as_str).collect::<Vec<_>>());
+                Problem { line: Some(line), key, message }
+            })?;
+            Ok(config)
+        };
+        read().map_err(|problem: Problem| UsageError(problem.to_string()))
+    }
+
+    /// Fills in the embedded defaults and makes paths absolute.
+    fn complete(&mut self, folder: &Path) {
+        let data_dir = if self.data_dir.as_os_str().is_empty() { Path::new(".transload") } else { &self.data_dir };
+        self.data_dir = folder.join(data_dir).components().collect();
+        if self.sources.is_empty() {
+            self.sources.insert("events".into(), Source::default());
+        }
+        if self.destinations.is_empty()
+            && let Ok(local) = yaml::parse("type: sqlite", &|_| None).and_then(|node| Destination::deserialize(&node))
+        {
+            self.destinations.insert("main".into(), local);
+        }
+        for (name, destination) in &mut self.destinations {
+            if destination.destination_type == DestinationType::Sqlite && destination.url.is_none() {
+                destination.url = Some(local_url("sqlite://", &self.data_dir.join(format!("{name}.db"))));
+            }
+        }
+        let destinations = self.destinations.values_mut();
+        let own = destinations.flat_map(|own| [own.url.as_mut(), own.storage.as_mut().map(|storage| &mut storage.url)]);
+        for url in own.chain([self.ledger.as_mut(), self.storage.as_mut().map(|storage| &mut storage.url)]).flatten() {
+            for scheme in ["sqlite://", "file://"] {
+                if let Some(path) = url.0.strip_prefix(scheme).filter(|path| !path.is_empty()) {
+                    *url = local_url(scheme, &folder.join(path).components().collect::<PathBuf>());
+                }
+            }
+        }
+    }
+
+    pub fn ledger_url(&self) -> Secret {
+        self.ledger.clone().unwrap_or_else(|| local_url("sqlite://", &self.data_dir.join("ledger.sqlite")))
+    }
+
+    pub fn storage_of(&self, destination: &Destination) -> Storage {
+        let local = || Storage { url: local_url("file://", &self.data_dir.join("bucket")), options: BTreeMap::new() };
+        destination.storage.as_ref().or(self.storage.as_ref()).cloned().unwrap_or_else(local)
+    }
+
+    /// The sources that a destination takes, by id.
+    pub fn sources_of<'a>(&'a self, destination: &'a Destination) -> impl Iterator<Item = (&'a String, &'a Source)> {
+        self.sources.iter().filter(|(id, _)| destination.takes(id))
+    }
+
+    pub fn namespaces_of(&self, destination: &Destination) -> BTreeSet<String> {
+        self.sources_of(destination).map(|(id, source)| destination.namespace_of(id, source)).collect()
+    }
+
+    /// The topics that a destination's stagers read.
+    pub fn topics_of(&self, destination: &Destination) -> BTreeSet<String> {
+        self.sources_of(destination).map(|(_, source)| self.topic_of(source)).collect()
+    }
+
+    pub fn topic_of(&self, source: &Source) -> String {
+        source.topic.clone().unwrap_or_else(|| self.kafka.events_topic())
+    }
+
+    /// Looks up a destination that the user named.
+    pub fn destination(&self, name: &str) -> Result<&Destination, UsageError> {
+        named("destination", name, &self.destinations).map_err(UsageError)
+    }
+
+    /// Looks up a source that the user named.
+    pub fn source(&self, id: &str) -> Result<&Source, UsageError> {
+        named("source", id, &self.sources).map_err(UsageError)
+    }
+}
+
+fn named<'a, T>(what: &str, name: &str, all: &'a BTreeMap<String, T>) -> Result<&'a T, String> {
+    let suggestion = || deserialize::suggestion(name, all.keys().map(String::as_str));
+    all.get(name).ok_or_else(|| format!("no {what} is called `{name}`; {}", suggestion()))
+}
+
+fn local_url(scheme: &str, path: &Path) -> Secret {
+    Secret(format!("{scheme}{}", path.display()))
+}
+
+/// Takes the file as editors save it: UTF-8 or UTF-16, with or without a mark, or Windows' own code page.
+fn decode(bytes: &[u8]) -> String {
+    let guess = match bytes {
+        [0, _, ..] => encoding_rs::UTF_16BE,
+        [_, 0, ..] => encoding_rs::UTF_16LE,
+        _ if str::from_utf8(bytes).is_ok() => encoding_rs::UTF_8,
+        _ => encoding_rs::WINDOWS_1252,
+    };
+    guess.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+}

@@ -1,0 +1,107 @@
+use std::path::Path;
+use std::time::Duration;
+
+use super::*;
+
+fn parse(text: &str) -> Result<Config, String> {
+    let environment = |name: &str| (name == "PASSWORD").then(|| "p: #x".to_owned());
+    Config::parse(text, Path::new("/etc/shop"), &environment).map_err(|error| error.0)
+}
+
+#[test]
+fn nothing_configured_gives_the_embedded_defaults() {
+    let config = parse("# nothing, not even ${UNSET}\n").unwrap();
+    assert_eq!(config.ledger_url().expose(), "sqlite:///etc/shop/.transload/ledger.sqlite");
+    let main = config.destination("main").unwrap();
+    assert_eq!(main.url(), "sqlite:///etc/shop/.transload/main.db");
+    assert_eq!(config.storage_of(main).url.expose(), "file:///etc/shop/.transload/bucket");
+    assert_eq!(main.schedule.every, Duration::from_secs(1800));
+}
+
+#[test]
+fn variables_paths_and_namespaces() {
+    let config = parse(
+        r#"
+kafka: {partitions: ${COUNT:-3}, properties: {sasl.password: "${PASSWORD}", client.id: "$${KEPT}", linger.ms: 7}}
+storage: {url: "file://./files"}
+staging: {max_size: 8MiB}
+sources:
+  web: {name: Web Shop v2}
+  app:
+destinations:
+  a: &base {type: sqlite, url: "sqlite://a.db", schedule: {every: 5m, start_at: "13:00"}}
+  b: {<<: *base, namespace_prefix: raw, sources: [web]}
+  c: {type: postgres, url: "postgresql://u:secret@db/events?sslmode=require", namespace: all}
+"#,
+    )
+    .unwrap();
+    assert_eq!((config.kafka.partitions, config.staging.max_size), (3, 8 << 20));
+    assert_eq!(config.kafka.properties["sasl.password"].expose(), "p: #x");
+    assert_eq!(config.kafka.properties["client.id"].expose(), "${KEPT}");
+    let [a, b, c] = ["a", "b", "c"].map(|name| config.destination(name).unwrap());
+    assert_eq!((b.url(), b.schedule.start_at), ("sqlite:///etc/shop/a.db", Some(TimeOfDay(780))));
+    assert_eq!(config.storage_of(a).url.expose(), "file:///etc/shop/files");
+    let namespaces = [a, b, c].map(|destination| Vec::from_iter(config.namespaces_of(destination)).join(" "));
+    assert_eq!(namespaces, ["app web_shop_v_2", "raw_web_shop_v_2", "_all"]);
+    assert_eq!(c.address(), "postgres://db:5432/events");
+    assert!(!format!("{config:?}").contains("u:secret"));
+}
+
+#[test]
+fn mistakes_name_the_line_and_the_fix_and_no_secret() {
+    let destination = |keys: &str| format!("destinations:\n  main:\n    type: sqlite\n    {keys}\n");
+    for (text, want) in [
+        ("kafka:\n  brokerz: x\n".to_owned(), "line 2: kafka: unknown key `brokerz`; did you mean `brokers`?"),
+        ("\nstaging: {every: 30}".to_owned(), "line 2: staging.every: expected a duration above zero with its unit"),
+        ("kafka:\n  partitions: many".to_owned(), "line 2: kafka.partitions: expected a whole number"),
+        ("kafka: {}\nkafka: {}".to_owned(), "line 2: `kafka` is also on line 1"),
+        ("\n\nledger: ${NOPE}".to_owned(), "line 3: the environment variable NOPE is not set"),
+        ("kafka:\n  a: [\n".to_owned(), "not valid YAML"),
+        ("storage: s3://key:hunter2@bucket".to_owned(), "line 1: storage: expected keys (url, options)"),
+        ("storage: {url: 'ftp://u:hunter2@x'}".to_owned(), "line 1: storage: expected a URL that starts with"),
+        ("storage: {url: 's3://b', options: {regoin: hunter2}}".to_owned(), "`regoin` is not an option"),
+        ("ledger: postgres://u:1/hunter2@db/x".to_owned(), "line 1: ledger: expected postgres://"),
+        (
+            "kafka:\n  properties:\n    sasl.pasword: hunter2".to_owned(),
+            "line 3: kafka.properties.sasl.pasword: No such",
+        ),
+        ("kafka:\n  properties: {enable.auto.commit: true}".to_owned(), "Transload sets this itself"),
+        (
+            "destinations:\n  main: {type: postgress}".to_owned(),
+            "line 2: destinations.main.type: `postgress` is not a choice here; did you mean `postgres`?",
+        ),
+        ("destinations:\n  main: {url: x}".to_owned(), "line 2: destinations.main: `type` is missing"),
+        ("destinations:\n  main: {type: postgres}".to_owned(), "line 2: destinations.main.url: expected postgres://"),
+        ("destinations:\n  ../up: {type: sqlite}".to_owned(), "line 2: destinations.../up: use up to 200 ASCII"),
+        (
+            destination("sources: [event]"),
+            "line 4: destinations.main.sources: no source is called `event`; did you mean `events`?",
+        ),
+        (destination("mapping: {skipTracksTable: true}"), "did you mean `skip_tracks_table`?"),
+        (destination("dedup: append"), "line 4: destinations.main.dedup: `append` needs Kafka transactions"),
+        (
+            destination("url: sqlite://a\n  twin: {type: sqlite, url: 'sqlite://./a'}"),
+            "line 5: destinations.twin: the source `events` reaches",
+        ),
+        ("[".repeat(100), "nested too deeply"),
+    ] {
+        let error = parse(&text).unwrap_err();
+        assert!(error.contains(want) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn files_are_read_as_editors_save_them() {
+    let text = "sources:\r\n  web: {name: Café}\r\n";
+    let utf16 = |mark: &[u8], order: fn(u16) -> [u8; 2]| {
+        [mark.to_vec(), text.encode_utf16().flat_map(order).collect()].concat()
+    };
+    for bytes in [
+        [b"\xef\xbb\xbf", text.as_bytes()].concat(),
+        utf16(b"\xff\xfe", u16::to_le_bytes),
+        utf16(b"", u16::to_be_bytes),
+        b"sources:\r  web: {name: Caf\xe9}\r".to_vec(),
+    ] {
+        assert_eq!(parse(&decode(&bytes)).unwrap().sources["web"].name.as_deref(), Some("Café"));
+    }
+}

@@ -1,0 +1,134 @@
+//! The rules of a config that span several keys.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::{Config, Dedup, Destination, DestinationType, Secret, Storage, named};
+
+/// Delivery depends on these, so Transload sets them itself.
+const OWN_PROPERTIES: [&str; 10] = [
+    "bootstrap.servers",
+    "group.id",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "auto.offset.reset",
+    "isolation.level",
+    "transactional.id",
+    "enable.idempotence",
+    "acks",
+    "request.required.acks",
+];
+
+/// The key at fault, and what to do about it.
+type Fault = (Vec<String>, String);
+
+fn require(holds: bool, key: &[&str], message: impl Into<String>) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(fault(key, message)) }
+}
+
+fn fault(key: &[&str], message: impl Into<String>) -> Fault {
+    (key.iter().map(|part| part.to_string()).collect(), message.into())
+}
+
+/// Such names become parts of topics, groups and paths.
+fn check_name(name: &str, key: &[&str]) -> Result<(), Fault> {
+    let allowed = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
+    let holds = allowed && (1..=200).contains(&name.len()) && !name.starts_with('.');
+    require(holds, key, "use up to 200 ASCII letters, digits, `.`, `_` and `-` for this name")
+}
+
+fn check_postgres_url(url: &str, key: &[&str], alternative: &str) -> Result<(), Fault> {
+    // A `/`, `?` or `#` in the password would push the rest of it into parts of the URL that get shown.
+    let sound = |url: url::Url| {
+        matches!(url.scheme(), "postgres" | "postgresql")
+            && url.fragment().is_none()
+            && !url.path().contains('@')
+            && (url.path().len() > 1 || !url.query().is_some_and(|query| query.contains('@')))
+    };
+    let message = format!(
+        "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE{alternative}; percent-encode any `/`, `?`, `#` or `@` in the password"
+    );
+    require(url::Url::parse(url).is_ok_and(sound), key, message)
+}
+
+fn is_sqlite_url(url: &str) -> bool {
+    url.strip_prefix("sqlite://").is_some_and(|path| !path.is_empty())
+}
+
+fn check_storage(storage: Option<&Storage>, key: &[&str]) -> Result<(), Fault> {
+    storage.map_or(Ok(()), crate::storage::validate).map_err(|message| fault(key, message))
+}
+
+pub(super) fn validate(config: &Config) -> Result<(), Fault> {
+    check_kafka(config)?;
+    if let Some(url) = config.ledger.as_ref().map(Secret::expose).filter(|url| !is_sqlite_url(url)) {
+        check_postgres_url(url, &["ledger"], " or sqlite://FILE")?;
+    }
+    check_storage(config.storage.as_ref(), &["storage"])?;
+
+    let mut readers = HashMap::new();
+    for (id, source) in &config.sources {
+        require(!id.chars().any(char::is_control), &["sources", id], "a source's id cannot hold control characters")?;
+        let Some(topic) = &source.topic else { continue };
+        let key = ["sources", id, "topic"];
+        check_name(topic, &key)?;
+        let ours = [config.kafka.events_topic(), config.kafka.notices_topic()].contains(topic);
+        require(!ours, &key, "this is one of Transload's own topics; leave the key out to use the events topic")?;
+        if let Some(other) = readers.insert(topic, id) {
+            return Err(fault(&key, format!("the source `{other}` has the same topic; give each topic one source")));
+        }
+    }
+
+    let mut routes = HashMap::new();
+    for (name, destination) in &config.destinations {
+        check_destination(config, name, destination)?;
+        for (id, source) in config.sources_of(destination) {
+            let namespace = destination.namespace_of(id, source);
+            if let Some(other) = routes.insert((id, destination.address(), namespace.clone()), name) {
+                let fix = "give one of them another `namespace`, or other `sources`";
+                let message =
+                    format!("the source `{id}` reaches the namespace {namespace} through `{other}` too; {fix}");
+                return Err(fault(&["destinations", name], message));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_kafka(config: &Config) -> Result<(), Fault> {
+    let kafka = &config.kafka;
+    check_name(&kafka.prefix, &["kafka", "prefix"])?;
+    check_name(&kafka.events_topic(), &["kafka", "events_topic"])?;
+    check_name(&kafka.notices_topic(), &["kafka", "notices_topic"])?;
+    require(kafka.events_topic() != kafka.notices_topic(), &["kafka", "notices_topic"], "use a topic of its own")?;
+    require(kafka.partitions > 0, &["kafka", "partitions"], "use 1 or more")?;
+    for (name, value) in &kafka.properties {
+        let key = ["kafka", "properties", name];
+        require(!OWN_PROPERTIES.contains(&name.as_str()), &key, "Transload sets this itself; remove it")?;
+        if let Err(error) = rdkafka::ClientConfig::new().set(name, value.expose()).create_native_config() {
+            return Err(fault(&key, format!("{}; see librdkafka's CONFIGURATION.md", crate::kafka::describe(&error))));
+        }
+    }
+    Ok(())
+}
+
+fn check_destination(config: &Config, name: &str, destination: &Destination) -> Result<(), Fault> {
+    let key = |last| ["destinations", name, last];
+    check_name(name, &["destinations", name])?;
+    match destination.destination_type {
+        DestinationType::Postgres => check_postgres_url(destination.url(), &key("url"), "")?,
+        DestinationType::Sqlite => require(is_sqlite_url(destination.url()), &key("url"), "expected sqlite://FILE")?,
+    }
+    check_storage(destination.storage.as_ref(), &key("storage"))?;
+    for id in destination.sources.iter().flatten() {
+        named("source", id, &config.sources).map_err(|message| fault(&key("sources"), message))?;
+    }
+    require(
+        destination.dedup == Dedup::Merge || (config.kafka.transactions && config.kafka.brokers.is_some()),
+        &key("dedup"),
+        "`append` needs Kafka transactions; set kafka.brokers and leave kafka.transactions on, or use `merge`",
+    )?;
+    require(destination.schedule.every <= Duration::from_secs(86_400), &key("schedule"), "`every` is 24h at most")?;
+    let patterns_name_columns = destination.columns.keys().all(|pattern| pattern.contains('.'));
+    require(patterns_name_columns, &key("columns"), "write each pattern as TABLE.COLUMN, such as \"*.price\"")
+}

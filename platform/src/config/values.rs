@@ -1,0 +1,97 @@
+//! The values that are written as text in the config: secrets, durations, sizes and times.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+/// Text that may hold a password. It shows in no log or message.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+pub struct Secret(pub(super) String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+/// Reads text and parses it, saying what was expected if that fails.
+fn parsed<'de, D: Deserializer<'de>, T>(
+    deserializer: D,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<T, D::Error> {
+    parse(String::deserialize(deserializer)?.trim()).ok_or_else(|| D::Error::custom(format!("expected {expected}")))
+}
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let range = Duration::from_millis(1)..=Duration::from_secs(100 * 366 * 86_400);
+    parsed(deserializer, "a duration above zero with its unit, such as 30s, 5m or 3h", |text| {
+        humantime::parse_duration(text).ok().filter(|duration| range.contains(duration))
+    })
+}
+
+pub(super) fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
+pub(super) fn staging_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    parsed(deserializer, "a size from 1KiB to 1GiB, such as 64MiB", |text| {
+        let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
+        (1000..=1 << 30).contains(&bytes).then_some(bytes as usize)
+    })
+}
+
+/// An address to listen on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address(pub String);
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parsed(deserializer, "a host and a port, such as \"127.0.0.1:8081\"", |text| {
+            let (host, port) = text.rsplit_once(':')?;
+            (!host.is_empty() && port.parse::<u16>().is_ok()).then(|| Self(text.to_owned()))
+        })
+    }
+}
+
+/// Minutes since midnight, in UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TimeOfDay(pub u16);
+
+impl<'de> Deserialize<'de> for TimeOfDay {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parsed(deserializer, "a time of day in UTC, such as \"13:00\"", |text| {
+            let (hour, minute) = text.split_once(':')?;
+            let (hour, minute) = (hour.parse::<u16>().ok()?, minute.parse::<u16>().ok()?);
+            (hour < 24 && minute < 60).then(|| Self(hour * 60 + minute))
+        })
+    }
+}
+
+/// Where a consumer group with no offsets yet begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StartFrom {
+    #[default]
+    Earliest,
+    Latest,
+    /// Microseconds since 1970.
+    Time(i64),
+}
+
+impl<'de> Deserialize<'de> for StartFrom {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parsed(deserializer, "earliest, latest, or a time such as 2025-03-04T10:00:00Z", |text| match text {
+            "earliest" => Some(Self::Earliest),
+            "latest" => Some(Self::Latest),
+            time => transload_schemas::time::parse(time).map(Self::Time),
+        })
+    }
+}

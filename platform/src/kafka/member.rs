@@ -1,0 +1,199 @@
+//! A member of a consumer group.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, ConsumerGroupMetadata, Rebalance};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use super::{Cluster, Logs, Offsets, Partition, TIMEOUT, from_list, to_list};
+
+/// Given the committed offsets of newly assigned partitions, says where to start them. A partition
+/// that it leaves out starts at its beginning.
+pub type StartHook = Box<dyn Fn(Offsets) -> Result<Offsets> + Send + Sync>;
+
+struct Membership {
+    start: Option<StartHook>,
+    joined: AtomicBool,
+    connected: AtomicBool,
+    lost_any: AtomicBool,
+    failure: Mutex<Option<anyhow::Error>>,
+}
+
+impl ClientContext for Membership {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        Logs.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown) {
+            self.connected.store(false, Relaxed);
+        }
+        Logs.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Membership {
+    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance) {
+        let (Rebalance::Assign(list), Some(start)) = (rebalance, &self.start) else { return };
+        let place = || {
+            let starts = start(from_list(&consumer.committed_offsets((*list).clone(), TIMEOUT)?)?)?;
+            for mut element in list.elements() {
+                let start = starts.get(&(element.topic().to_owned(), element.partition()));
+                element.set_offset(start.map_or(Offset::Beginning, |&offset| Offset::Offset(offset)))?;
+            }
+            anyhow::Ok(())
+        };
+        if list.count() > 0
+            && let Err(error) = place()
+        {
+            *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+        }
+    }
+
+    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance) {
+        metrics::counter!("transload_rebalances_total").increment(1);
+        match rebalance {
+            Rebalance::Assign(list) => {
+                // A pause outlives the assignment that it was made for.
+                _ = consumer.resume(list);
+                self.joined.store(true, Relaxed);
+                self.connected.store(true, Relaxed);
+            }
+            Rebalance::Revoke(_) | Rebalance::Error(_) => {
+                self.joined.store(false, Relaxed);
+                self.lost_any.store(true, Relaxed);
+            }
+        }
+    }
+}
+
+/// Rebalances happen inside [`Member::poll`] only, so between two polls the partitions stay the same.
+pub struct Member {
+    consumer: BaseConsumer<Membership>,
+}
+
+impl Member {
+    pub fn join(cluster: &Cluster, group: &str, topics: &[String], start: Option<StartHook>) -> Result<Self> {
+        let membership = Membership {
+            start,
+            joined: false.into(),
+            connected: true.into(),
+            lost_any: false.into(),
+            failure: Mutex::new(None),
+        };
+        let join = || {
+            let consumer: BaseConsumer<_> = cluster.consumer_config(group).create_with_context(membership)?;
+            consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
+            Ok(Self { consumer })
+        };
+        join().map_err(|error| cluster.failure("join a group on", &error))
+    }
+
+    /// An error means that this member cannot go on. librdkafka retries and logs all others itself.
+    #[inline]
+    pub fn poll(&self, timeout: Duration) -> Result<Option<BorrowedMessage<'_>>> {
+        match self.consumer.poll(timeout) {
+            Some(Ok(message)) => Ok(Some(message)),
+            Some(Err(error)) => match error.rdkafka_error_code() {
+                _ if matches!(error, KafkaError::MessageConsumptionFatal(_)) => Err(error.into()),
+                Some(RDKafkaErrorCode::GroupAuthorizationFailed | RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                    Err(anyhow!("{error}; allow this client to read the topic and to use the group"))
+                }
+                _ => Ok(None),
+            },
+            None => self
+                .consumer
+                .context()
+                .failure
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .take()
+                .map_or(Ok(None), Err),
+        }
+    }
+
+    /// Whether a partition has been taken away since the last call.
+    #[inline]
+    pub fn take_loss(&self) -> bool {
+        let lost_any = &self.consumer.context().lost_any;
+        lost_any.load(Relaxed) && lost_any.swap(false, Relaxed)
+    }
+
+    /// Whether the group has given this member its share, which may be no partition at all.
+    pub fn has_joined(&self) -> bool {
+        self.consumer.context().joined.load(Relaxed)
+    }
+
+    /// Why this member cannot read at the moment.
+    pub fn trouble(&self) -> Option<&'static str> {
+        let connected = &self.consumer.context().connected;
+        if !connected.load(Relaxed) {
+            let timeout = Duration::from_millis(50);
+            let topic = self.assignment().ok().and_then(|mut held| held.pop_first()).map(|(topic, _)| topic);
+            connected.store(self.consumer.fetch_metadata(topic.as_deref(), timeout).is_ok(), Relaxed);
+        }
+        match (connected.load(Relaxed), self.has_joined()) {
+            (false, _) => Some("no broker answers"),
+            (_, false) => Some("not in its consumer group"),
+            _ => None,
+        }
+    }
+
+    pub fn assignment(&self) -> KafkaResult<BTreeSet<Partition>> {
+        let list = self.consumer.assignment()?;
+        Ok(list.elements().iter().map(|element| (element.topic().to_owned(), element.partition())).collect())
+    }
+
+    /// How far it has read each partition that it has read at all, transaction markers included.
+    pub fn positions(&self) -> KafkaResult<Offsets> {
+        from_list(&self.consumer.position()?)
+    }
+
+    /// The group's offsets, once any transaction that holds some has ended.
+    pub fn committed<'a>(&self, partitions: impl IntoIterator<Item = &'a Partition>) -> KafkaResult<Offsets> {
+        let list = to_list(partitions.into_iter().map(|partition| (partition, Offset::Invalid)))?;
+        if list.count() == 0 {
+            Ok(Offsets::new())
+        } else {
+            from_list(&self.consumer.committed_offsets(list, 2 * TIMEOUT)?)
+        }
+    }
+
+    pub fn commit(&self, offsets: &Offsets) -> KafkaResult<()> {
+        self.consumer.commit(&exact(offsets)?, CommitMode::Sync)
+    }
+
+    /// Goes back to the committed offset of every partition that it has read from.
+    pub fn rewind(&self) -> KafkaResult<()> {
+        let read = self.positions()?;
+        if read.is_empty() {
+            return Ok(());
+        }
+        let committed = self.committed(read.keys())?;
+        let start = |partition| committed.get(partition).map_or(Offset::Beginning, |&offset| Offset::Offset(offset));
+        let list = to_list(read.keys().map(|partition| (partition, start(partition))))?;
+        from_list(&self.consumer.seek_partitions(list, TIMEOUT)?).map(drop)
+    }
+
+    /// While paused, polling keeps the membership alive and returns no records.
+    pub fn set_paused(&self, paused: bool) -> KafkaResult<()> {
+        let held = self.consumer.assignment()?;
+        if paused { self.consumer.pause(&held) } else { self.consumer.resume(&held) }
+    }
+
+    pub(super) fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
+        self.consumer.group_metadata()
+    }
+}
+
+pub(super) fn exact(offsets: &Offsets) -> KafkaResult<TopicPartitionList> {
+    to_list(offsets.iter().map(|(partition, &offset)| (partition, Offset::Offset(offset))))
+}

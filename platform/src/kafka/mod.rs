@@ -1,0 +1,142 @@
+//! Kafka clients, set up so that nothing is committed or acknowledged ahead of the work.
+
+mod embedded;
+mod member;
+mod offsets;
+mod producer;
+mod topics;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+pub use embedded::Embedded;
+pub use member::{Member, StartHook};
+pub use offsets::{Offsets, Partition, Watermarks, from_list, to_list};
+pub use producer::Producer;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::config::{self, Config, UsageError};
+
+/// How long a request may take before the brokers count as unreachable.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+/// The header of an events record that holds its source's id.
+pub const SOURCE_HEADER: &str = "source";
+
+/// A Kafka cluster, and the names and settings that we use on it.
+#[derive(Clone)]
+pub struct Cluster {
+    pub settings: config::Kafka,
+    brokers: String,
+    embedded: bool,
+    timeout: Duration,
+}
+
+impl Cluster {
+    /// The configured brokers, or else the embedded one of a `transload run` that shares the `data_dir`.
+    pub fn new(config: &Config) -> Result<Self, UsageError> {
+        match &config.kafka.brokers {
+            Some(brokers) => {
+                Ok(Self { settings: config.kafka.clone(), brokers: brokers.clone(), embedded: false, timeout: TIMEOUT })
+            }
+            None => embedded::find(config).ok_or_else(|| {
+                UsageError("kafka.brokers is not set; set it, or start `transload run`, which has a broker for trying things out".into())
+            }),
+        }
+    }
+
+    /// For questions that are not worth a long wait.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub fn brokers(&self) -> &str {
+        &self.brokers
+    }
+
+    /// The embedded broker has no transactions and keeps only the last few megabytes of a partition.
+    pub fn is_embedded(&self) -> bool {
+        self.embedded
+    }
+
+    /// The user's properties override `defaults`, but not what is set afterwards.
+    fn client_config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        let common = [("client.id", "transload"), ("enable.metrics.push", "false"), ("socket.nagle.disable", "true")];
+        let properties = self.settings.properties.iter().map(|(key, value)| (key.as_str(), value.expose()));
+        for (key, value) in common.iter().chain(defaults).copied().chain(properties) {
+            config.set(key, value);
+        }
+        config.set("bootstrap.servers", &self.brokers).set_log_level(RDKafkaLogLevel::Warning);
+        config
+    }
+
+    fn consumer_config(&self, group: &str) -> ClientConfig {
+        let mut config = self.client_config(&[
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            // How long the partitions of a killed process stay unread.
+            ("session.timeout.ms", "10000"),
+            ("heartbeat.interval.ms", "1000"),
+            ("topic.metadata.refresh.interval.ms", "30000"),
+            // Prefetch is bounded for the whole consumer, however many partitions it has. A fetch
+            // is kept small because it is counted before it is decompressed.
+            ("queued.max.messages.kbytes", "16384"),
+            ("queued.min.messages", "50000"),
+            ("fetch.max.bytes", "1048576"),
+            ("fetch.queue.backoff.ms", "5"),
+        ]);
+        // Producers' settings, which librdkafka would hold against the two above.
+        config.remove("message.max.bytes");
+        config
+            .set("group.id", group)
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("auto.offset.reset", "earliest")
+            .set("isolation.level", "read_committed");
+        config
+    }
+
+    /// A consumer that can ask about `group` without joining it.
+    fn observer(&self, group: &str, overrides: &[(&str, &str)]) -> Result<BaseConsumer<Logs>> {
+        let mut config = self.consumer_config(group);
+        overrides.iter().for_each(|&(key, value)| _ = config.set(key, value));
+        config.create_with_context(Logs).map_err(|error| self.failure("set up a client for", &error))
+    }
+
+    /// `doing` reads as in "cannot … Kafka".
+    pub fn failure(&self, doing: &str, error: &KafkaError) -> anyhow::Error {
+        let advice = "check that it is up, and kafka.brokers and kafka.properties";
+        anyhow!("cannot {doing} Kafka at {}: {}; {advice}", self.brokers, describe(error))
+    }
+}
+
+/// The error without the value of a property, which may be a password.
+pub(crate) fn describe(error: &KafkaError) -> String {
+    match error {
+        KafkaError::ClientConfig(_, description, ..) => description.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Passes librdkafka's logs on.
+struct Logs;
+
+impl ClientContext for Logs {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        // One set of properties serves producers and consumers, so each has some that it ignores.
+        // A failed connection is also reported as an error.
+        if !matches!(facility, "CONFWARN" | "FAIL") {
+            tracing::warn!("Kafka: {}", message.split_once("]: ").map_or(message, |(_, rest)| rest));
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if !matches!(error.rdkafka_error_code(), Some(rdkafka::types::RDKafkaErrorCode::AllBrokersDown)) {
+            tracing::warn!("Kafka: {reason}");
+        }
+    }
+}
+
+impl ConsumerContext for Logs {}

@@ -1,0 +1,82 @@
+//! Creates the topics that are missing.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rdkafka::ClientContext;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::Client;
+use rdkafka::types::RDKafkaErrorCode;
+
+use super::{Cluster, Logs};
+
+impl Cluster {
+    /// `None` if the topic does not exist, or has no leaders yet.
+    pub(super) fn partitions<C: ClientContext>(&self, client: &Client<C>, topic: &str) -> Result<Option<Vec<i32>>> {
+        let metadata =
+            client.fetch_metadata(Some(topic), self.timeout).map_err(|error| self.failure("reach", &error))?;
+        let Some(found) = metadata.topics().first() else { return Ok(None) };
+        match found.error().map(RDKafkaErrorCode::from) {
+            None => Ok(Some(found.partitions().iter().map(|partition| partition.id()).collect())),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::LeaderNotAvailable) => Ok(None),
+            Some(code) => bail!("cannot use the topic {topic}: {code}; check this client's rights on it"),
+        }
+    }
+
+    fn admin(&self) -> Result<AdminClient<Logs>> {
+        let config = self.client_config(&[("allow.auto.create.topics", "false")]);
+        config.create_with_context(Logs).map_err(|error| self.failure("set up a client for", &error))
+    }
+
+    /// Whether each of `topics` exists.
+    pub fn topics_exist(&self, topics: &[String]) -> Result<Vec<bool>> {
+        let admin = self.admin()?;
+        topics.iter().map(|topic| Ok(self.partitions(admin.inner(), topic)?.is_some())).collect()
+    }
+
+    /// Creates those of `topics` that are missing, and waits until they can be used.
+    pub fn ensure_topics(&self, topics: impl IntoIterator<Item = String>) -> Result<()> {
+        if self.embedded {
+            return Ok(());
+        }
+        let admin = self.admin()?;
+        for topic in topics {
+            if self.partitions(admin.inner(), &topic)?.is_some() {
+                continue;
+            }
+            self.create(&admin, &topic)?;
+            let deadline = Instant::now() + self.timeout;
+            while self.partitions(admin.inner(), &topic)?.is_none() {
+                if Instant::now() > deadline {
+                    bail!("the topic {topic} was created but the brokers do not list it yet; try again");
+                }
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        }
+        Ok(())
+    }
+
+    fn create(&self, admin: &AdminClient<Logs>, topic: &str) -> Result<()> {
+        let settings = &self.settings;
+        let is_notices = topic == settings.notices_topic();
+        let retention = if is_notices { Some(settings.notices_retention) } else { settings.events_retention };
+        let retention = retention.map(|retention| retention.as_millis().to_string());
+        // -1 is the brokers' own default.
+        let replication = TopicReplication::Fixed(settings.replication.map_or(-1, |factor| factor.get().into()));
+        // Compaction would drop all but a namespace's latest notice.
+        let mut new = NewTopic::new(topic, settings.partitions.into(), replication).set("cleanup.policy", "delete");
+        if let Some(retention) = &retention {
+            new = new.set("retention.ms", retention);
+        }
+        let options = AdminOptions::new().request_timeout(Some(self.timeout)).operation_timeout(Some(self.timeout));
+        let results = futures::executor::block_on(admin.create_topics([&new], &options));
+        match results.map_err(|error| self.failure("create a topic on", &error))?.pop() {
+            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
+            Some(Err((_, code))) => {
+                bail!("cannot create the topic {topic}: {code}; create it yourself, or allow this client to")
+            }
+            _ => tracing::info!("created the topic {topic} with {} partitions", settings.partitions),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,18 @@
+//! What every service needs: config, Kafka clients, object storage, telemetry and shutdown.
+
+pub mod admin;
+pub mod config;
+pub mod kafka;
+pub mod shutdown;
+pub mod storage;
+pub mod terminal;
+
+/// Microseconds since 1970. Decisions take the time as an argument; the loops around them call this.
+pub fn now() -> i64 {
+    chrono::Utc::now().timestamp_micros()
+}
+
+/// A duration in the unit of [`now`].
+pub fn micros(duration: std::time::Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,148 @@
+//! The bucket that holds staging files: S3, GCS, Azure or a local folder.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig};
+
+use crate::config::Storage;
+
+#[derive(Clone)]
+pub struct Bucket {
+    store: Arc<dyn ObjectStore>,
+    /// The folder, if the bucket is one.
+    folder: Option<PathBuf>,
+    /// Its URL without credentials.
+    name: String,
+}
+
+/// Checks the URL and the names of the options, without connecting.
+pub(crate) fn validate(storage: &Storage) -> Result<(), String> {
+    let is_option: fn(&str) -> bool = match parse(storage) {
+        _ if local_folder(storage).is_some() => |_| false,
+        Some((ObjectStoreScheme::AmazonS3, ..)) => |key| key.parse::<AmazonS3ConfigKey>().is_ok(),
+        Some((ObjectStoreScheme::GoogleCloudStorage, ..)) => |key| key.parse::<GoogleConfigKey>().is_ok(),
+        Some((ObjectStoreScheme::MicrosoftAzure, ..)) => |key| key.parse::<AzureConfigKey>().is_ok(),
+        _ => return Err("expected a URL that starts with s3://, gs://, az:// or file://".into()),
+    };
+    match storage.options.keys().find(|key| !is_option(&key.to_lowercase())) {
+        Some(key) => Err(format!("`{key}` is not an option of this kind of storage; see docs/configuration.md")),
+        None => Ok(()),
+    }
+}
+
+fn local_folder(storage: &Storage) -> Option<PathBuf> {
+    storage.url.expose().strip_prefix("file://").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn parse(storage: &Storage) -> Option<(ObjectStoreScheme, Path, url::Url)> {
+    let url = url::Url::parse(storage.url.expose()).ok()?;
+    let (scheme, prefix) = ObjectStoreScheme::parse(&url).ok()?;
+    Some((scheme, prefix, url))
+}
+
+impl Bucket {
+    /// Credentials come from the options, or else from where the cloud's own tools find them.
+    pub fn open(storage: &Storage) -> Result<Self> {
+        if let Some(folder) = local_folder(storage) {
+            let store = Arc::new(LocalFileSystem::new());
+            return Ok(Self { store, name: format!("file://{}", folder.display()), folder: Some(folder) });
+        }
+        let (scheme, prefix, url) = parse(storage).context("the storage URL is not valid")?;
+        // Callers retry too, and say what is wrong meanwhile.
+        let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
+        macro_rules! build {
+            ($builder:ty) => {{
+                let mut builder = <$builder>::from_env().with_url(url.as_str()).with_retry(retry);
+                for (key, value) in &storage.options {
+                    builder = builder.with_config(key.to_lowercase().parse()?, value.expose());
+                }
+                Arc::new(PrefixStore::new(builder.build()?, prefix))
+            }};
+        }
+        let store: Arc<dyn ObjectStore> = match scheme {
+            ObjectStoreScheme::GoogleCloudStorage => build!(GoogleCloudStorageBuilder),
+            ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
+            _ => build!(AmazonS3Builder),
+        };
+        let name = format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path());
+        Ok(Self { store, folder: None, name })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn locate(&self, path: &str) -> Result<Path> {
+        // Parsing refuses `..`, so a path from a notice cannot leave the folder.
+        let relative = Path::parse(path)?;
+        match &self.folder {
+            Some(folder) => {
+                let real = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
+                Ok(Path::from_absolute_path(real.join(relative.as_ref()))?)
+            }
+            None => Ok(relative),
+        }
+    }
+
+    /// When this returns, the whole object is durable; until then none of it is visible.
+    pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
+        let write = async {
+            if let Some(folder) = &self.folder {
+                tokio::fs::create_dir_all(folder).await?;
+            }
+            self.store.put(&self.locate(path)?, bytes.into()).await.map_err(without_signature)?;
+            if let Some(folder) = &self.folder {
+                // The file, and each folder that may have been made for it.
+                for entry in folder.join(path).ancestors().take_while(|entry| entry.starts_with(folder)) {
+                    tokio::fs::File::open(entry).await?.sync_all().await?;
+                }
+            }
+            anyhow::Ok(())
+        };
+        write.await.with_context(|| format!("cannot write to {}; check `storage` and its permissions", self.name))
+    }
+
+    /// Shorter than asked for if the object ends early.
+    pub async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        let read = async { self.store.get_range(&self.locate(path)?, range).await.map_err(without_signature) };
+        read.await.with_context(|| format!("cannot read it from {}", self.name))
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.store.delete(&self.locate(path)?).await.map_err(without_signature)
+    }
+
+    /// Writes, reads and removes a small object.
+    pub async fn check(&self) -> Result<()> {
+        let path = format!("transload-check-{}", uuid::Uuid::new_v4());
+        self.put(&path, Bytes::from_static(b"check")).await?;
+        let read = self.get_range(&path, 1..5).await?;
+        // Loading needs no right to delete.
+        if let Err(error) = self.delete(&path).await {
+            tracing::warn!("cannot remove {path} from {}: {error:#}", self.name);
+        }
+        anyhow::ensure!(read == "heck", "{} did not return what was written to it", self.name);
+        Ok(())
+    }
+}
+
+/// Errors quote the request's URL, whose query can hold a SAS token.
+fn without_signature(error: object_store::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let words = message.split(' ').map(|word| match word.split_once('?') {
+        Some((url, _)) if url.contains("://") => url,
+        _ => word,
+    });
+    anyhow!(words.collect::<Vec<_>>().join(" "))
+}
