@@ -1,0 +1,95 @@
+//! Opens the ledger's database and brings it up to this version.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::{AnyConnection, AssertSqlSafe, ConnectOptions, Connection};
+
+use crate::Ledger;
+
+/// The ledger's version is the number of these that it has had. One that was released never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+impl Ledger {
+    /// `url` is `postgres://…` or `sqlite://` and an absolute path; `pipeline` is the notices topic.
+    pub async fn open(url: &str, pipeline: &str) -> Result<Self> {
+        let open = async {
+            sqlx::any::install_default_drivers();
+            let file = url.strip_prefix("sqlite://");
+            let options: AnyConnectOptions = match file {
+                Some(path) => sqlite_url(Path::new(path))?.parse()?,
+                None => url.parse()?,
+            };
+            let options = options.disable_statement_logging();
+            // A connection of its own gives the cause of a failure, where a pool only times out.
+            let mut connection = tokio::time::timeout(TIMEOUT, options.connect()).await.context("no answer")??;
+            migrate(&mut connection, file.is_some()).await?;
+            let pool =
+                AnyPoolOptions::new().max_connections(if file.is_some() { 1 } else { 4 }).acquire_timeout(TIMEOUT);
+            anyhow::Ok(Self { pool: pool.connect_lazy_with(options), pipeline: pipeline.to_owned() })
+        };
+        // sqlx repeats its cause in its own message, so the chain is cut there.
+        open.await.map_err(|error| anyhow::anyhow!("cannot open the ledger: {error}; check `ledger` and `data_dir`"))
+    }
+}
+
+fn sqlite_url(path: &Path) -> Result<String> {
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
+    let escaped = path.display().to_string().replace('%', "%25").replace('?', "%3F").replace('#', "%23");
+    Ok(format!("sqlite://{escaped}?mode=rwc"))
+}
+
+async fn version(connection: &mut AnyConnection) -> Result<usize> {
+    let version: Option<i64> =
+        sqlx::query_scalar("SELECT MAX(version) FROM transload_ledger").fetch_one(connection).await?;
+    Ok(version.unwrap_or(0) as usize)
+}
+
+async fn migrate(connection: &mut AnyConnection, sqlite: bool) -> Result<()> {
+    if version(connection).await.is_ok_and(|version| version == MIGRATIONS.len()) {
+        return Ok(());
+    }
+    // Services that start together wait here for the first, and then find nothing left to do.
+    let (begin, id, bytes) = if sqlite {
+        use_write_ahead_log(connection).await?;
+        ("BEGIN IMMEDIATE", "INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB")
+    } else {
+        (
+            "BEGIN; SELECT pg_advisory_xact_lock(7526746153)::text",
+            "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+            "BYTEA",
+        )
+    };
+    let mut transaction = connection.begin_with(begin).await?;
+    sqlx::raw_sql("CREATE TABLE IF NOT EXISTS transload_ledger (version BIGINT NOT NULL)")
+        .execute(&mut *transaction)
+        .await?;
+    let found = version(&mut transaction).await?;
+    ensure!(found <= MIGRATIONS.len(), "it has version {found}, from a newer Transload; upgrade this one");
+    for (version, migration) in (1_i64..).zip(MIGRATIONS).skip(found) {
+        let sql = migration.replace("{id}", id).replace("{bytes}", bytes);
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut *transaction).await?;
+        sqlx::query("INSERT INTO transload_ledger VALUES ($1)").bind(version).execute(&mut *transaction).await?;
+    }
+    Ok(transaction.commit().await?)
+}
+
+/// So that `status` never waits for an uploader. SQLite does not wait for its turn to make this change.
+async fn use_write_ahead_log(connection: &mut AnyConnection) -> Result<()> {
+    let deadline = tokio::time::Instant::now() + TIMEOUT;
+    loop {
+        match sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut *connection).await {
+            Err(sqlx::Error::Database(error))
+                if error.code().as_deref() == Some("5") && tokio::time::Instant::now() < deadline =>
+            {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            result => return Ok(result.map(drop)?),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The uploaders' record of files, uploads and leases, in SQLite for one machine or PostgreSQL for many.
+//!
+//! It schedules and reports. The warehouse knows what is loaded, so a lost ledger costs only time.
+
+mod database;
+mod files;
+mod leases;
+mod uploads;
+
+pub use files::{Backlog, Events, QueuedFile, ReadNotice, Totals};
+use sqlx::AnyPool;
+pub use uploads::{Failure, History, TableOutcome, Upload};
+
+#[derive(Clone)]
+pub struct Ledger {
+    pool: AnyPool,
+    /// The notices topic.
+    pipeline: String,
+}
+
+/// A namespace of a destination: what one upload loads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Target {
+    pub destination: String,
+    pub namespace: String,
+}
+
+#[cfg(test)]
+mod tests;
