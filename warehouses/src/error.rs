@@ -1,0 +1,59 @@
+//! Errors, sorted by what should happen next.
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// No connection, no answer in time, or a server that is short of something.
+    Unavailable,
+    /// Someone else holds a lock, or won a deadlock.
+    Busy,
+    /// A wrong password, a missing database, a missing grant.
+    Denied,
+    /// A table or column is not as it was described.
+    SchemaChanged,
+    /// The warehouse will not take one of the rows.
+    BadRow,
+    /// Another upload has taken the namespace over.
+    Fenced,
+    Other,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// Sorts an error of sqlx; `classify` does that for the codes of one database.
+    pub(crate) fn from_sqlx(error: sqlx::Error, classify: fn(&str) -> ErrorKind) -> Self {
+        match error {
+            sqlx::Error::Database(error) => Self::new(classify(&error.code().unwrap_or_default()), error.message()),
+            sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+                Self::new(ErrorKind::Denied, format!("TLS failed: {error}"))
+            }
+            sqlx::Error::Tls(_) | sqlx::Error::Configuration(_) => Self::new(ErrorKind::Denied, error.to_string()),
+            sqlx::Error::Io(_) | sqlx::Error::WorkerCrashed => Self::new(ErrorKind::Unavailable, error.to_string()),
+            _ => Self::new(ErrorKind::Other, error.to_string()),
+        }
+    }
+}
+
+impl ErrorKind {
+    /// What an operator can do about it.
+    pub fn advice(self) -> Option<&'static str> {
+        match self {
+            Self::Unavailable => Some("check that the warehouse is up and that the destination's `url` is right"),
+            Self::Busy => Some("a long query or transaction holds the table; loading goes on once it ends"),
+            Self::Denied => Some("check the destination's `url`, and the grants listed in docs/destinations.md"),
+            Self::Fenced => Some("uploaders that load one namespace should share a ledger"),
+            Self::SchemaChanged | Self::BadRow | Self::Other => None,
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What a database with transactions must supply to become a destination.
+
+use async_trait::async_trait;
+use transload_schemas::rows::{Bounds, Column, Rows};
+use transload_schemas::value::Type;
+
+use crate::{Answer, Limits, Result};
+
+/// The SQL that differs between databases. Pure: it only builds and reads text.
+pub(crate) trait Dialect: Send + Sync + 'static {
+    const LIMITS: Limits;
+    /// Ends a `SELECT` so that the row cannot change until the transaction ends.
+    const SHARE_LOCK: &'static str;
+    /// A query with the columns `n`, counting from 0, and `v`, for the JSON array in `$1`.
+    const KEYS: &'static str;
+
+    fn table(namespace: &str, name: &str) -> String;
+
+    fn sql_type(column_type: Type) -> &'static str;
+
+    /// What a type that the catalogue names can hold.
+    fn read_type(sql_type: &str) -> (Type, Bounds);
+
+    /// Starts a transaction. Its settings must end with it, as a pooler may hand the session to someone else.
+    fn begin(purpose: Purpose) -> String;
+
+    /// A query with a row if the namespace exists, and the statement that creates it.
+    fn namespace(namespace: &str) -> Option<(String, String)>;
+
+    /// Ends the sessions that keep the fence table locked.
+    fn evict(fence_table: &str) -> Option<String>;
+
+    /// Keeps the tables' columns as they are until the transaction ends.
+    fn hold_tables(tables: &[String]) -> Option<String>;
+
+    /// A query for the names of the namespace's tables.
+    fn list_tables(namespace: &str) -> String;
+
+    /// A query over the tables named in the JSON array `$1`, in the order of their columns: table,
+    /// column, type, columns used by the table, and `1` if an index starts with the column.
+    fn describe(namespace: &str) -> String;
+
+    fn add_columns(table: &str, definitions: &[String]) -> String;
+
+    /// `k.v` as a value that can be compared with `column`.
+    fn key(column: &Column) -> String;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Read,
+    /// Changing the fence or a table.
+    Alter,
+    Load,
+}
+
+#[async_trait]
+pub(crate) trait Driver: Dialect {
+    type Connection: Connection;
+
+    async fn connect(&self, namespace: &str) -> Result<Self::Connection>;
+
+    /// Takes back a connection that has no transaction open. Any other is dropped, which closes it.
+    fn release(&self, connection: Self::Connection);
+
+    async fn query(&self, namespaces: &[String], sql: &str) -> Result<Answer>;
+}
+
+#[async_trait]
+pub(crate) trait Connection: Send {
+    /// One or more statements.
+    async fn execute(&mut self, sql: &str) -> Result<()>;
+
+    /// One statement, whose parameter and columns are all text.
+    async fn select(&mut self, sql: &str, parameter: Option<&str>) -> Result<Vec<Vec<Option<String>>>>;
+
+    /// The fastest way that the database has.
+    async fn insert(&mut self, table: &str, rows: &Rows) -> Result<()>;
+}
+
+pub(crate) fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// For names and tokens. Values from events are always parameters or bulk data.
+pub(crate) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub(crate) fn column_list(rows: &Rows) -> String {
+    rows.columns.iter().map(|(column, _)| identifier(&column.name)).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,193 @@
+//! A destination for any database with transactions: the fence, the load records and the DDL, written once.
+
+mod driver;
+mod load;
+mod transaction;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub(crate) use driver::{Connection, Dialect, Driver, Purpose, column_list, identifier, literal};
+use transaction::Transaction;
+use transload_schemas::names::short_hash;
+use transload_schemas::own_tables::{self, FENCE, LOADS};
+use transload_schemas::rows::Column;
+use transload_schemas::value::Type;
+
+use crate::{Answer, Change, Error, ErrorKind, Fence, Limits, Load, LoadRecord, Result, Table, Warehouse};
+
+/// The version of our own tables in a namespace, kept in its fence row.
+const TABLES_VERSION: i64 = 1;
+
+pub(crate) struct SqlWarehouse<D> {
+    driver: D,
+    deadline: Duration,
+}
+
+impl<D: Driver> SqlWarehouse<D> {
+    pub fn new(driver: D, deadline: Duration) -> Self {
+        Self { driver, deadline }
+    }
+
+    async fn transaction<'a>(&'a self, namespace: &'a str, purpose: Purpose) -> Result<Transaction<'a, D>> {
+        Transaction::begin(&self.driver, self.deadline, namespace, purpose).await
+    }
+
+    async fn read(&self, namespace: &str, sql: &str, parameter: Option<&str>) -> Result<Vec<Vec<Option<String>>>> {
+        let mut transaction = self.transaction(namespace, Purpose::Read).await?;
+        let rows = transaction.select(sql, parameter).await?;
+        transaction.end("COMMIT").await.map(|()| rows)
+    }
+
+    /// Leaves the transaction open, with the fence row locked.
+    async fn write_token<'a>(&'a self, fence: &'a Fence) -> Result<Transaction<'a, D>> {
+        let mut transaction = self.transaction(&fence.namespace, Purpose::Alter).await?;
+        transaction.create_namespace().await?;
+        let [text, int, time] = [Type::String, Type::Int, Type::Datetime].map(D::sql_type);
+        let fence_columns = format!("id {int} PRIMARY KEY, token {text} NOT NULL, version {int} NOT NULL");
+        let loads_columns = format!(
+            "file_id {text} NOT NULL, table_name {text} NOT NULL, row_count {int} NOT NULL, duplicates {text} NOT NULL, \
+             rejected {text} NOT NULL, loaded_at {time} DEFAULT CURRENT_TIMESTAMP, PRIMARY KEY (file_id, table_name)"
+        );
+        let existing = transaction.describe(&[FENCE, LOADS]).await?;
+        for (name, columns) in [(FENCE, fence_columns), (LOADS, loads_columns)] {
+            if !existing.contains_key(name) {
+                transaction.execute(&format!("CREATE TABLE {} ({columns})", transaction.table(name))).await?;
+            }
+        }
+        let upsert = format!(
+            "INSERT INTO {} VALUES (1, $1, {TABLES_VERSION}) ON CONFLICT (id) DO UPDATE SET token = excluded.token \
+             RETURNING CAST(version AS TEXT)",
+            transaction.table(FENCE)
+        );
+        let version = transaction.select(&upsert, Some(&fence.token)).await?.concat().pop().flatten();
+        match version.and_then(|version| version.parse::<i64>().ok()) {
+            Some(..=TABLES_VERSION) => Ok(transaction),
+            _ => Err(Error::new(ErrorKind::Other, "a newer Transload has written to this namespace; upgrade this one")),
+        }
+    }
+
+    async fn alter(transaction: &mut Transaction<'_, D>, change: &Change) -> Result<()> {
+        let table = transaction.table(&change.table);
+        let define = |column: &Column| format!("{} {}", identifier(&column.name), D::sql_type(column.column_type));
+        let definitions: Vec<_> = change.columns.iter().map(define).collect();
+        let mut statements = Vec::new();
+        if change.create {
+            statements.push(format!("CREATE TABLE {table} ({})", definitions.join(", ")));
+            statements.push(format!(
+                "DELETE FROM {} WHERE table_name = {}",
+                transaction.table(LOADS),
+                literal(&change.table)
+            ));
+        } else if !definitions.is_empty() {
+            statements.push(D::add_columns(&table, &definitions));
+        }
+        for column in &change.indexes {
+            // Indexes share their names with tables, and an index stays with a table that is renamed.
+            let unique = uuid::Uuid::new_v4().to_string();
+            let start: String = format!("{}_{column}", change.table).chars().take(48).collect();
+            let name = identifier(&format!("{start}__{}_idx", short_hash(&unique)));
+            statements.push(format!("CREATE INDEX {name} ON {table} ({})", identifier(column)));
+        }
+        transaction.execute(&statements.join("; ")).await
+    }
+}
+
+/// Two sessions that create the same thing at once collide in the catalogue, which looks like a refused row.
+fn as_ddl_error(error: Error) -> Error {
+    if error.kind == ErrorKind::BadRow { Error { kind: ErrorKind::SchemaChanged, ..error } } else { error }
+}
+
+#[async_trait]
+impl<D: Driver> Warehouse for SqlWarehouse<D> {
+    fn limits(&self) -> Limits {
+        D::LIMITS
+    }
+
+    async fn take_over(&self, fence: &Fence) -> Result<()> {
+        let mut written = self.write_token(fence).await;
+        // A writer that froze inside a bulk load is not idle, so the server would wait for it for ever.
+        if written.as_ref().is_err_and(|error| error.kind == ErrorKind::Busy)
+            && let Some(evict) = D::evict(&D::table(&fence.namespace, FENCE))
+        {
+            self.read(&fence.namespace, &evict, None).await?;
+            written = self.write_token(fence).await;
+        }
+        written.map_err(as_ddl_error)?.end("COMMIT").await
+    }
+
+    async fn tables(&self, namespace: &str) -> Result<Vec<String>> {
+        Ok(self.read(namespace, &D::list_tables(namespace), None).await?.into_iter().flatten().flatten().collect())
+    }
+
+    async fn describe(&self, namespace: &str, tables: &[&str]) -> Result<HashMap<String, Table>> {
+        let mut transaction = self.transaction(namespace, Purpose::Read).await?;
+        let tables = transaction.describe(tables).await?;
+        transaction.end("COMMIT").await.map(|()| tables)
+    }
+
+    async fn load_records(&self, namespace: &str, file_ids: &[&str]) -> Result<Vec<LoadRecord>> {
+        let sql = format!(
+            "SELECT file_id, table_name, CAST(row_count AS TEXT), duplicates, rejected FROM {} \
+             WHERE file_id IN (SELECT v FROM ({}) AS k)",
+            D::table(namespace, LOADS),
+            D::KEYS
+        );
+        let rows = self.read(namespace, &sql, Some(&serde_json::Value::from(file_ids).to_string())).await?;
+        let records = rows.into_iter().filter_map(|row| {
+            let [file_id, table, rows, duplicates, rejected] =
+                <[_; 5]>::try_from(row).ok()?.map(Option::unwrap_or_default);
+            Some(LoadRecord { file_id, table, rows: rows.parse().unwrap_or(0), duplicates, rejected })
+        });
+        Ok(records.collect())
+    }
+
+    async fn evolve(&self, fence: &Fence, change: &Change) -> Result<()> {
+        let mut transaction = self.transaction(&fence.namespace, Purpose::Alter).await?;
+        transaction.require(fence).await?;
+        Self::alter(&mut transaction, change).await.map_err(as_ddl_error)?;
+        transaction.end("COMMIT").await
+    }
+
+    async fn begin<'a>(&'a self, fence: &'a Fence, tables: &[&Table]) -> Result<Box<dyn Load + 'a>> {
+        let mut transaction = self.transaction(&fence.namespace, Purpose::Load).await?;
+        transaction.require(fence).await?;
+        // Values are encoded for the types that were described; a column retyped since could misread them.
+        let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+        if let Some(hold) = D::hold_tables(&names.iter().map(|name| transaction.table(name)).collect::<Vec<_>>()) {
+            transaction.execute(&hold).await?;
+        }
+        let current = transaction.describe(&names).await?;
+        for table in tables {
+            let unchanged =
+                |now: &Table| now.columns.starts_with(&table.columns) && now.indexed.len() >= table.indexed.len();
+            if !current.get(&table.name).is_some_and(unchanged) {
+                return Err(Error::new(
+                    ErrorKind::SchemaChanged,
+                    format!("{} was altered during the upload", table.name),
+                ));
+            }
+        }
+        Ok(Box::new(transaction))
+    }
+
+    async fn check(&self, namespace: &str) -> Result<()> {
+        // It must not wait for, or take, the fence of a running upload.
+        let mut transaction = self.transaction(namespace, Purpose::Alter).await?;
+        transaction.create_namespace().await?;
+        let scratch = transaction.table("transload__check");
+        let mut statements = vec![
+            format!("CREATE TABLE {scratch} (id TEXT); INSERT INTO {scratch} VALUES ('')"),
+            format!("CREATE TEMPORARY TABLE {} AS SELECT * FROM {scratch}", load::PATCH),
+        ];
+        let ours = transaction.describe(&own_tables::ALL).await?;
+        statements.extend(ours.keys().map(|name| format!("DELETE FROM {} WHERE 1 = 0", transaction.table(name))));
+        transaction.execute(&statements.join("; ")).await?;
+        transaction.end("ROLLBACK").await
+    }
+
+    async fn query(&self, namespaces: &[String], sql: &str) -> Result<Answer> {
+        self.driver.query(namespaces, sql).await
+    }
+}
