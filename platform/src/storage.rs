@@ -113,13 +113,13 @@ impl Bucket {
         write.await.with_context(|| format!("cannot write to {}; check `storage` and its permissions", self.name))
     }
 
-    /// Shorter than asked for if the object ends early.
-    pub async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
-        let read = async { self.store.get_range(&self.locate(path)?, range).await.map_err(without_signature) };
+    /// Ranges that lie close together cost one request. One is shorter than asked for if the object ends early.
+    pub async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let read = async { self.store.get_ranges(&self.locate(path)?, ranges).await.map_err(without_signature) };
         read.await.with_context(|| format!("cannot read it from {}", self.name))
     }
 
-    pub async fn delete(&self, path: &str) -> Result<()> {
+    async fn delete(&self, path: &str) -> Result<()> {
         self.store.delete(&self.locate(path)?).await.map_err(without_signature)
     }
 
@@ -127,12 +127,12 @@ impl Bucket {
     pub async fn check(&self) -> Result<()> {
         let path = format!("transload-check-{}", uuid::Uuid::new_v4());
         self.put(&path, Bytes::from_static(b"check")).await?;
-        let read = self.get_range(&path, 1..5).await?;
+        let read = self.get_ranges(&path, &[0..2, 3..5]).await?;
         // Loading needs no right to delete.
         if let Err(error) = self.delete(&path).await {
             tracing::warn!("cannot remove {path} from {}: {error:#}", self.name);
         }
-        anyhow::ensure!(read == "heck", "{} did not return what was written to it", self.name);
+        anyhow::ensure!(read == ["ch", "ck"], "{} did not return what was written to it", self.name);
         Ok(())
     }
 }

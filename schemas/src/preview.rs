@@ -66,7 +66,7 @@ pub fn rows(
                 let staged = slice?.staged;
                 let (fitted, discards) = fit_to_own_types(&staged);
                 let id = staged.value(&flavour.cased("id"), 0).map(|id| id.to_string()).unwrap_or_default();
-                let received_at = fitted.cells(&flavour.cased("received_at")).and_then(|cells| cells.time(0));
+                let received_at = staged.time(&flavour.cased("received_at"), 0);
                 for discard in &discards {
                     let cells = own_tables::discard_cells(discard, table, &id, received_at.unwrap_or_default());
                     let (fitted, _) = fit_to_own_types(&Staged::from_rows([cells]));

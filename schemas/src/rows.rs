@@ -28,13 +28,6 @@ impl Cells {
         }
     }
 
-    pub fn time(&self, row: usize) -> Option<i64> {
-        match self.get(row) {
-            Some(Value::Time(micros)) => Some(micros),
-            _ => None,
-        }
-    }
-
     pub fn is_all_null(&self) -> bool {
         let array: &dyn Array = match self {
             Self::Boolean(array) => array,
@@ -129,6 +122,18 @@ impl CellsBuilder {
         }
     }
 
+    /// Pads with NULLs up to row `start`, and adds the first `len` values of `cells`.
+    pub fn extend_at(&mut self, start: usize, cells: &Cells, len: usize) {
+        self.push_nulls(start - self.len());
+        (0..len).for_each(|row| self.push(cells.get(row)));
+    }
+
+    /// Pads with NULLs up to `len` rows.
+    pub fn finish_at(mut self, len: usize) -> Cells {
+        self.push_nulls(len - self.len());
+        self.finish()
+    }
+
     pub fn finish(self) -> Cells {
         match self {
             Self::Boolean(mut builder) => Cells::Boolean(builder.finish()),
@@ -172,9 +177,10 @@ impl Staged {
             }
             len += 1;
         }
-        let columns = builders.into_iter().map(|(name, kind, mut builder)| {
-            builder.push_nulls(len - builder.len());
-            StagedCells { name: name.to_owned(), kind, cells: builder.finish() }
+        let columns = builders.into_iter().map(|(name, kind, builder)| StagedCells {
+            name: name.to_owned(),
+            kind,
+            cells: builder.finish_at(len),
         });
         Self { len, columns: columns.collect() }
     }
@@ -191,6 +197,15 @@ impl Staged {
         named.find_map(|column| column.cells.get(row))
     }
 
+    pub fn time(&self, name: &str, row: usize) -> Option<i64> {
+        if let Some(Value::Time(micros)) = self.value(name, row) { Some(micros) } else { None }
+    }
+
+    /// Just the values under one name.
+    pub fn only(&self, name: &str) -> Self {
+        Self { len: self.len, columns: self.columns.iter().filter(|column| column.name == name).cloned().collect() }
+    }
+
     /// The given rows, in that order.
     pub fn take(&self, rows: &[usize]) -> Self {
         let columns = self.columns.iter().map(|column| StagedCells {
@@ -203,11 +218,11 @@ impl Staged {
 
     /// One row as a JSON object, every value as it was staged.
     pub fn row_json(&self, row: usize) -> String {
-        json_object(
-            self.columns
-                .iter()
-                .filter_map(|column| Some((column.name.as_str(), column.kind.column_type()?, column.cells.get(row)?))),
-        )
+        let members = self.columns.iter().filter_map(|column| {
+            let value = column.cells.get(row)?.to_json(column.kind.column_type()?);
+            Some(format!("{}:{value}", Value::Text(&column.name).to_json(Type::String)))
+        });
+        format!("{{{}}}", members.collect::<Vec<_>>().join(","))
     }
 }
 
@@ -267,25 +282,4 @@ impl Rows {
         let take = |(column, cells): &(Column, Cells)| (column.clone(), cells.take(rows.iter().copied().map(Some)));
         Self { len: rows.len(), columns: self.columns.iter().map(take).collect() }
     }
-
-    /// One row as a JSON object, without its NULLs.
-    pub fn row_json(&self, row: usize) -> String {
-        let cells = self.columns.iter();
-        json_object(
-            cells.filter_map(|(column, cells)| Some((column.name.as_str(), column.column_type, cells.get(row)?))),
-        )
-    }
-}
-
-fn json_object<'a>(members: impl Iterator<Item = (&'a str, Type, Value<'a>)>) -> String {
-    let mut json = String::from("{");
-    for (name, column_type, value) in members {
-        if json.len() > 1 {
-            json.push(',');
-        }
-        json.push_str(&Value::Text(name).to_json(Type::String));
-        json.push(':');
-        json.push_str(&value.to_json(column_type));
-    }
-    json + "}"
 }

@@ -54,6 +54,11 @@ pub fn events(seed: u64, count: u64) -> impl Iterator<Item = Sample> {
     })
 }
 
+/// How many samples [`events`] gives for `count`.
+pub fn deliveries(count: u64) -> u64 {
+    count + count / RESEND_EVERY
+}
+
 fn uuid(random: &mut fastrand::Rng) -> String {
     uuid::Builder::from_random_bytes(random.u128(..).to_le_bytes()).into_uuid().to_string()
 }

@@ -28,10 +28,16 @@ impl Cluster {
         config.create_with_context(Logs).map_err(|error| self.failure("set up a client for", &error))
     }
 
-    /// Whether each of `topics` exists.
-    pub fn topics_exist(&self, topics: &[String]) -> Result<Vec<bool>> {
-        let admin = self.admin()?;
-        topics.iter().map(|topic| Ok(self.partitions(admin.inner(), topic)?.is_some())).collect()
+    /// Those of `topics` that are missing. Fails if they could not be created.
+    pub fn check_topics(&self, topics: &[String]) -> Result<Vec<String>> {
+        let (admin, mut missing) = (self.admin()?, Vec::new());
+        for topic in topics {
+            if self.partitions(admin.inner(), topic)?.is_none() {
+                self.create(&admin, topic, true)?;
+                missing.push(topic.clone());
+            }
+        }
+        Ok(missing)
     }
 
     /// Creates those of `topics` that are missing, and waits until they can be used.
@@ -44,7 +50,7 @@ impl Cluster {
             if self.partitions(admin.inner(), &topic)?.is_some() {
                 continue;
             }
-            self.create(&admin, &topic)?;
+            self.create(&admin, &topic, false)?;
             let deadline = Instant::now() + self.timeout;
             while self.partitions(admin.inner(), &topic)?.is_none() {
                 if Instant::now() > deadline {
@@ -56,7 +62,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn create(&self, admin: &AdminClient<Logs>, topic: &str) -> Result<()> {
+    fn create(&self, admin: &AdminClient<Logs>, topic: &str, only_ask: bool) -> Result<()> {
         let settings = &self.settings;
         let is_notices = topic == settings.notices_topic();
         let retention = if is_notices { Some(settings.notices_retention) } else { settings.events_retention };
@@ -69,9 +75,10 @@ impl Cluster {
             new = new.set("retention.ms", retention);
         }
         let options = AdminOptions::new().request_timeout(Some(self.timeout)).operation_timeout(Some(self.timeout));
-        let results = futures::executor::block_on(admin.create_topics([&new], &options));
+        let results = futures::executor::block_on(admin.create_topics([&new], &options.validate_only(only_ask)));
         match results.map_err(|error| self.failure("create a topic on", &error))?.pop() {
             Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
+            Some(Ok(_)) if only_ask => {}
             Some(Err((_, code))) => {
                 bail!("cannot create the topic {topic}: {code}; create it yourself, or allow this client to")
             }

@@ -2,12 +2,14 @@
 
 mod batch;
 mod read;
+mod slice;
 mod write;
 
 use serde::{Deserialize, Serialize};
 
 pub use batch::{Batch, Counts, PartBuilder};
-pub use read::{PartReader, Slice, read_manifest};
+pub use read::{PartReader, read_manifest};
+pub use slice::{Slice, coalesce};
 pub use write::{EncodedPart, StagingFile};
 
 use crate::value::Kind;

@@ -36,9 +36,8 @@ impl PartBuilder {
             // A column of ids outgrows this at once and is written plain from there on.
             .set_dictionary_page_size_limit(64 << 10);
         let (mut fields, mut arrays) = (Vec::new(), Vec::new());
-        for ((name, kind), mut builder) in names.zip(self.positions.into_iter().chain(self.builders)) {
-            builder.push_nulls(self.rows - builder.len());
-            let array = builder.finish().into_array();
+        for ((name, kind), builder) in names.zip(self.positions.into_iter().chain(self.builders)) {
+            let array = builder.finish_at(self.rows).into_array();
             if matches!(kind, Kind::Int | Kind::Time) {
                 properties = properties
                     .set_column_dictionary_enabled(name.as_str().into(), false)
