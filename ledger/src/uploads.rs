@@ -48,6 +48,12 @@ pub struct Failure {
     pub through_seq: i64,
 }
 
+impl Failure {
+    pub fn state(&self) -> &'static str {
+        if self.aborted { "aborted" } else { "failed" }
+    }
+}
+
 impl Ledger {
     /// Call with the namespace's lease, as any upload of the target that still counts as running is then dead.
     pub async fn start_upload(&self, upload: &Upload) -> Result<()> {
@@ -75,7 +81,7 @@ impl Ledger {
         failure: Option<&Failure>,
     ) -> Result<()> {
         let mut transaction = self.pool.begin().await?;
-        let state = failure.map_or("loaded", |failure| if failure.aborted { "aborted" } else { "failed" });
+        let state = failure.map_or("loaded", Failure::state);
         sqlx::query("UPDATE transload_uploads SET state = $1, finished_at = $2, error = $3 WHERE upload_id = $4")
             .bind(state)
             .bind(now)

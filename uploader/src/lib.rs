@@ -1,1 +1,69 @@
+//! Copies notices into the ledger, and loads each namespace's files on its schedule, one upload at a time.
 
+#[cfg(test)]
+mod conformance;
+mod dispatch;
+mod intake;
+mod load;
+mod schedule;
+pub mod status;
+mod upload;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use transload_ledger::Ledger;
+use transload_platform::admin::Health;
+use transload_platform::config::{Config, Destination, DestinationType};
+use transload_platform::kafka::Cluster;
+use transload_warehouses::Warehouse;
+
+/// The uploader of one process.
+#[derive(Clone)]
+pub struct Uploader {
+    pub config: Arc<Config>,
+    pub cluster: Cluster,
+    pub ledger: Ledger,
+    pub health: Health,
+    pub stop: CancellationToken,
+    /// For a drain, which loads at once whatever the schedule: cancelled when staging has ended. What has
+    /// been announced by then is loaded, and the uploader returns.
+    pub drain: Option<CancellationToken>,
+}
+
+impl Uploader {
+    /// Runs until stopped or drained. Returns the reasons why a drain left something waiting.
+    pub async fn run(mut self) -> Vec<anyhow::Error> {
+        // Either half stops the other, but not the stagers of the same process.
+        self.stop = self.stop.child_token();
+        let (sender, standing) = watch::channel(intake::Standing::default());
+        let uploader = self.clone();
+        let intake = tokio::task::spawn_blocking(move || {
+            let _stop_dispatch = uploader.stop.clone().drop_guard();
+            intake::run(&uploader, &sender)
+        });
+        let dispatched = dispatch::run(&self, standing).await;
+        self.stop.cancel();
+        let read: Result<()> = async { intake.await? }.await;
+        match read {
+            Ok(()) => dispatched.unwrap_or_else(|error| vec![error]),
+            Err(error) => vec![error.context("cannot read notices")],
+        }
+    }
+}
+
+/// Nothing connects until the warehouse is used.
+pub fn open_warehouse(destination: &Destination) -> transload_warehouses::Result<Arc<dyn Warehouse>> {
+    let (url, deadline) = (destination.url(), destination.limits.statement_time);
+    match destination.destination_type {
+        DestinationType::Postgres => transload_warehouses::postgres(url, deadline),
+        DestinationType::Sqlite => Ok(transload_warehouses::sqlite(url, deadline)),
+    }
+}
+
+/// A warehouse's error, with what to do about it.
+pub fn explain(error: &transload_warehouses::Error) -> String {
+    error.kind.advice().map_or_else(|| error.to_string(), |advice| format!("{error}; {advice}"))
+}

@@ -1,0 +1,93 @@
+//! The rows that one transaction loads into one table, numbered through all their pieces.
+
+use transload_schemas::staging::{self, FormatError, PartColumn, PartReader, Side, Slice};
+use transload_warehouses::{Error, ErrorKind, LoadRecord, Result};
+
+use super::files::{Piece, StagedFile};
+use super::tally;
+
+/// What became of one row.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Fate {
+    pub written: bool,
+    pub duplicate: bool,
+    pub rejected: bool,
+}
+
+/// Where a row is from.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub file: usize,
+    /// The number of its event in that file.
+    pub event: i64,
+}
+
+pub(super) struct Chunk<'a> {
+    pub source: Source<'a>,
+    pub fates: Vec<Fate>,
+}
+
+pub(super) struct Source<'a> {
+    pub files: &'a [StagedFile],
+    readers: Vec<(Piece, PartReader<'a>)>,
+}
+
+impl Source<'_> {
+    /// Decodes the `wanted` columns as it goes. Each slice comes with the number of its first row.
+    pub fn slices<'s>(
+        &'s self,
+        wanted: impl Fn(Side, &PartColumn) -> bool + Copy + Send + 's,
+    ) -> impl Iterator<Item = Result<(usize, Slice)>> + Send + 's {
+        let slices = self.readers.iter().flat_map(move |(piece, reader)| {
+            let (slices, error) = match reader.read(move |column| wanted(piece.side, column)) {
+                Ok(slices) => (Some(slices), None),
+                Err(error) => (None, Some(Err(error))),
+            };
+            slices.into_iter().flatten().chain(error)
+        });
+        staging::coalesce(slices).scan(0, |next, slice: std::result::Result<Slice, FormatError>| {
+            let start = *next;
+            *next += slice.as_ref().map_or(0, |slice| slice.staged.len);
+            let unreadable = |error| Error::new(ErrorKind::Other, format!("a staging file cannot be decoded: {error}"));
+            Some(slice.map(|slice| (start, slice)).map_err(unreadable))
+        })
+    }
+
+    /// For each row, in order.
+    pub fn origins(&self) -> impl Iterator<Item = Origin> + Send {
+        self.readers.iter().flat_map(|(piece, _)| {
+            let part = piece.part(self.files);
+            (0..part.rows).map(|row| Origin { file: piece.file, event: part.first_event + row })
+        })
+    }
+}
+
+impl<'a> Chunk<'a> {
+    pub fn new(files: &'a [StagedFile], readers: Vec<(Piece, PartReader<'a>)>) -> Self {
+        let source = Source { files, readers };
+        Self { fates: vec![Fate::default(); source.origins().count()], source }
+    }
+
+    /// How many of its events have this table as their main one.
+    pub fn own_events(&self) -> u64 {
+        let own = self.source.readers.iter().filter(|(piece, _)| piece.side == Side::Main);
+        own.map(|(piece, _)| piece.part(self.source.files).rows as u64).sum()
+    }
+
+    /// One for each file.
+    pub fn records(&self, table: &str) -> Vec<LoadRecord> {
+        let rows: Vec<_> = self.source.origins().zip(&self.fates).collect();
+        let records = rows.chunk_by(|a, b| a.0.file == b.0.file).map(|rows| {
+            let runs =
+                |pick: fn(&Fate) -> bool| tally::to_runs(rows.iter().filter(|row| pick(row.1)).map(|row| row.0.event));
+            LoadRecord {
+                file_id: self.source.files[rows[0].0.file].notice.id.clone(),
+                table: table.to_owned(),
+                rows: rows.iter().filter(|row| row.1.written).count() as i64,
+                duplicates: runs(|fate| fate.duplicate),
+                rejected: runs(|fate| fate.rejected),
+            }
+        });
+        records.collect()
+    }
+}

@@ -1,0 +1,138 @@
+//! Loads a chunk into a table of events, leaving one row per id.
+//!
+//! The ids are read and looked up first, and the rows streamed afterwards. So only winners are
+//! decoded into the table, and only stored rows that lose are deleted.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use transload_schemas::coerce;
+use transload_schemas::rows::{Cells, Column};
+use transload_schemas::staging::Slice;
+use transload_warehouses::{Keys, Result, Table};
+
+use super::chunk::{Chunk, Source};
+use super::plan::Names;
+use super::table::key_column;
+use super::winners::{self, Claim, Stored};
+use super::writer::{Kept, Write, Writer};
+
+/// Without `merge`, every row is written and nothing is looked up.
+pub(super) async fn load(writer: &mut Writer<'_>, chunk: &mut Chunk<'_>, table: &Table, merge: bool) -> Result<()> {
+    let id = key_column(table, &writer.names.id)?;
+    let (mut claims, ids) = read_claims(&chunk.source, writer.names, id)?;
+    let mut stored = vec![Stored::Nothing; claims.len()];
+    if merge {
+        let (mut places, mut values) = (HashMap::default(), Vec::new());
+        let each_id = ids.iter().flat_map(|(cells, len)| (0..*len).map(move |row| cells.as_ref()?.get(row)));
+        for (claim, value) in claims.iter_mut().zip(each_id) {
+            claim.key = claim.key.and(value).map(|value| {
+                *places.entry(value).or_insert_with(|| {
+                    values.push(value);
+                    values.len() - 1
+                })
+            });
+        }
+        drop(places);
+        let found = writer.load.latest(Keys { table, column: id, values: &values }, &[&id.name]).await?;
+        stored = found.into_iter().map(|found| found.map_or(Stored::Nothing, |times| Stored::Rows(times[0]))).collect();
+    }
+    drop(ids);
+
+    let unfit_id =
+        format!("its id does not fit {}.{}, which is {}; change that column to text", table.name, id.name, id.sql_type);
+    let columns = writer.columns_of(table);
+    let Chunk { source, fates } = chunk;
+    // There is a further round only if the warehouse refused a row that had a runner-up.
+    loop {
+        let chosen = winners::to_write(&claims, fates, &stored);
+        let is_unfit = |row: usize, rejected: bool| claims[row].key.is_none() && !rejected;
+        if (0..claims.len()).all(|row| !chosen[row] && !is_unfit(row, fates[row].rejected)) {
+            break;
+        }
+        for slice in source.slices(|side, column| column.is_in(side)) {
+            let (start, slice) = slice?;
+            let all = 0..slice.staged.len;
+            let unfit = all.clone().filter(|row| is_unfit(start + row, fates[start + row].rejected));
+            let mut rejected: Vec<_> = unfit.map(|row| (row, Cow::from(&unfit_id))).collect();
+
+            let picked: Vec<_> = all.filter(|row| chosen[start + row]).collect();
+            let replaces: Vec<_> = picked
+                .iter()
+                .map(|row| claims[start + row].key.is_some_and(|key| stored[key] != Stored::Nothing))
+                .collect();
+            let (rows, discards) = writer.fit(&slice.staged, &picked, &columns);
+            let refused = writer.write(table, &rows, Write::Replace { key: id, replaces: &replaces }).await?;
+            picked.iter().for_each(|row| fates[start + row].written = true);
+            for (place, reason) in refused {
+                fates[start + picked[place]].written = false;
+                rejected.push((picked[place], reason.into()));
+            }
+            rejected.iter().for_each(|(row, _)| fates[start + row].rejected = true);
+            writer.reject(&slice, &rejected).await?;
+
+            let is_written = |place: usize| fates[start + picked[place]].written;
+            let row_id = |place: usize| rows.value(&id.name, place).map(|id| id.to_string()).unwrap_or_default();
+            let kept: Vec<_> = (discards.into_iter().filter(|discard| is_written(discard.row)))
+                .map(|discard| Kept {
+                    row_id: row_id(discard.row),
+                    received_at: claims[start + picked[discard.row]].received_at,
+                    discard,
+                })
+                .collect();
+            // The discards of a row go with it. So do any that outlived a dropped table.
+            let replaced = (0..picked.len()).filter(|&place| replaces[place] && is_written(place)).map(row_id);
+            let outdated = replaced.chain(kept.iter().filter(|_| merge).map(|kept| kept.row_id.clone())).collect();
+            writer.forget_discards(outdated, None).await?;
+            writer.keep_discards(&kept).await?;
+        }
+    }
+    winners::mark_duplicates(&claims, fates, &stored);
+    Ok(())
+}
+
+/// For a table that the namespace has no room for.
+pub(super) async fn reject_all(writer: &mut Writer<'_>, chunk: &mut Chunk<'_>) -> Result<()> {
+    let reason =
+        "the namespace has reached limits.tables_per_namespace; keep data out of event names, or raise the limit";
+    for slice in chunk.source.slices(|side, column| column.is_in(side)) {
+        let (_, slice) = slice?;
+        writer.reject(&slice, &Vec::from_iter((0..slice.staged.len).map(|row| (row, reason.into())))).await?;
+    }
+    chunk.fates.iter_mut().for_each(|fate| fate.rejected = true);
+    Ok(())
+}
+
+/// The fitted ids of a slice, and its length.
+type Ids = (Option<Cells>, usize);
+
+/// Each row whose id fits gets a key of its own.
+fn read_claims(source: &Source, names: &Names, id: &Column) -> Result<(Vec<Claim>, Vec<Ids>)> {
+    let (mut claims, mut ids) = (Vec::new(), Vec::new());
+    let mut origins = source.origins();
+    let slices = source.slices(|side, column| {
+        column.is_in(side)
+            && column.kind.column_type().is_some()
+            && (column.name == names.id || column.name == names.received_at)
+    });
+    for slice in slices {
+        let (start, slice) = slice?;
+        let (cells, fits) = fit_ids(&slice, id);
+        for ((row, fits), origin) in fits.into_iter().enumerate().zip(origins.by_ref()) {
+            let received_at = slice.staged.time(&names.received_at, row).unwrap_or(i64::MIN);
+            claims.push(Claim { key: fits.then_some(start + row), received_at, staged: (origin.file, slice.seq(row)) });
+        }
+        ids.push((cells, slice.staged.len));
+    }
+    Ok((claims, ids))
+}
+
+/// An id that had to be changed to fit, by cutting it say, could be taken for another, so it does not fit.
+pub(super) fn fit_ids(slice: &Slice, id: &Column) -> (Option<Cells>, Vec<bool>) {
+    let (mut rows, changed) = coerce::fit(&slice.staged.only(&id.name), |_| Some(id));
+    let cells = rows.columns.pop().map(|(_, cells)| cells);
+    let mut fits: Vec<_> =
+        (0..rows.len).map(|row| cells.as_ref().is_some_and(|cells| cells.get(row).is_some())).collect();
+    changed.iter().for_each(|discard| fits[discard.row] = false);
+    (cells, fits)
+}

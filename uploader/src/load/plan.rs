@@ -1,0 +1,169 @@
+//! Which columns and indexes a table needs, and what of that it lacks. Plain functions.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use transload_platform::config::Destination;
+use transload_schemas::flavour::Flavour;
+use transload_schemas::own_tables::{self, DISCARD_COLUMNS, REJECT_COLUMNS};
+use transload_schemas::rows::Column;
+use transload_schemas::staging::PartColumn;
+use transload_schemas::value::{Kind, Type};
+use transload_warehouses::{Change, Limits, Table};
+use wildmatch::WildMatch;
+
+/// The names that loading depends on, in the warehouse's letter case.
+pub(super) struct Names {
+    pub flavour: Flavour,
+    pub id: String,
+    pub user_id: String,
+    pub received_at: String,
+    pub source_id: String,
+    pub row_id: String,
+    pub table_name: String,
+    pub column_name: String,
+    pub identifies: String,
+    pub users: String,
+    pub discards: String,
+    pub rejects: String,
+}
+
+impl Names {
+    pub fn new(flavour: Flavour) -> Self {
+        Self {
+            flavour,
+            id: flavour.cased("id"),
+            user_id: flavour.cased("user_id"),
+            received_at: flavour.cased("received_at"),
+            source_id: flavour.cased("context_source_id"),
+            row_id: flavour.cased("row_id"),
+            table_name: flavour.cased("table_name"),
+            column_name: flavour.cased("column_name"),
+            identifies: flavour.cased("identifies"),
+            users: flavour.cased("users"),
+            discards: flavour.cased(own_tables::DISCARDS),
+            rejects: flavour.cased(own_tables::REJECTS),
+        }
+    }
+
+    /// Tables that the cap on tables never keeps from being made.
+    pub fn is_standard(&self, table: &str) -> bool {
+        let standard = ["tracks", "identifies", "users", "pages", "screens", "groups", "_groups", "aliases"];
+        standard.iter().any(|name| name.eq_ignore_ascii_case(table))
+    }
+}
+
+/// What a table should have, the most needed columns first.
+pub(super) struct Wanted {
+    pub table: String,
+    pub columns: Vec<Column>,
+    pub indexes: Vec<String>,
+}
+
+pub(super) struct Planner {
+    /// The longest pattern first.
+    declared: Vec<(WildMatch, Type)>,
+    max_columns: usize,
+    system_columns: &'static [&'static str],
+}
+
+/// So many columns always fit, so that no cap keeps out those that loading needs.
+const MIN_COLUMNS: usize = 16;
+
+impl Planner {
+    pub fn new(destination: &Destination, limits: Limits) -> Self {
+        let mut declared = Vec::from_iter(&destination.columns);
+        declared.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.replace('*', "").len()));
+        let cap = destination.limits.columns_per_table.map_or(usize::MAX, |cap| cap.get().max(MIN_COLUMNS));
+        Self {
+            declared: declared
+                .into_iter()
+                .map(|(pattern, to)| (WildMatch::new_case_insensitive(pattern), *to))
+                .collect(),
+            max_columns: cap.min(limits.columns_per_table),
+            system_columns: limits.system_columns,
+        }
+    }
+
+    /// The column for a staged name. One that the warehouse keeps for itself is treated like a fixed column.
+    pub fn column_name<'a>(&self, staged: &'a str) -> Cow<'a, str> {
+        if self.system_columns.contains(&staged) { format!("{staged}__prop").into() } else { staged.into() }
+    }
+
+    pub fn declared(&self, table: &str, column: &str) -> Option<Type> {
+        let name = (!self.declared.is_empty()).then(|| format!("{table}.{column}"))?;
+        self.declared.iter().find(|(pattern, _)| pattern.matches(&name)).map(|(_, declared)| *declared)
+    }
+
+    fn own(names: &Names, table: &str, columns: &[(&str, Type)], key: &str) -> Wanted {
+        let load_times = names.flavour.load_time_columns().iter().map(|name| (*name, Type::Datetime));
+        let columns =
+            columns.iter().copied().chain(load_times).map(|(name, of)| Column::new(names.flavour.cased(name), of));
+        Wanted { table: table.to_owned(), columns: columns.collect(), indexes: vec![key.to_owned()] }
+    }
+
+    pub fn discards(&self, names: &Names) -> Wanted {
+        Self::own(names, &names.discards, &DISCARD_COLUMNS, &names.row_id)
+    }
+
+    pub fn rejects(&self, names: &Names) -> Wanted {
+        Self::own(names, &names.rejects, &REJECT_COLUMNS, &names.id)
+    }
+
+    /// The columns for `staged`, given in the order in which they were first seen. `records` says that
+    /// `id` is a `recordId`; a `messageId` always gets a string column, which can take any later one.
+    pub fn events<'a>(
+        &self,
+        names: &Names,
+        table: &str,
+        staged: impl Iterator<Item = &'a PartColumn>,
+        records: bool,
+    ) -> Wanted {
+        let mut first_kinds = vec![(names.id.as_str(), if records { None } else { Some(Kind::String) })];
+        let times = [names.received_at.as_str()].into_iter().chain(names.flavour.load_time_columns().iter().copied());
+        first_kinds.extend(times.map(|name| (name, Some(Kind::Time))));
+        let fixed = 1..first_kinds.len();
+
+        let mut places: HashMap<_, _> =
+            first_kinds.iter().enumerate().map(|(place, (name, _))| (*name, place)).collect();
+        for column in staged.filter(|column| column.kind.column_type().is_some()) {
+            let place = *places.entry(&column.name).or_insert(first_kinds.len());
+            first_kinds.resize(first_kinds.len().max(place + 1), (&column.name, None));
+            // The first kind wins, except that one id or name that looks like a date does not speak for the rest.
+            let chosen = &mut first_kinds[place].1;
+            if matches!(chosen, None | Some(Kind::TimeName)) || (column.kind == Kind::Text && !fixed.contains(&place)) {
+                *chosen = Some(column.kind);
+            }
+        }
+        let columns = first_kinds.into_iter().enumerate().map(|(place, (name, kind))| {
+            let declared = self.declared(table, name).filter(|_| !fixed.contains(&place));
+            Column::new(self.column_name(name), declared.or(kind.and_then(Kind::column_type)).unwrap_or(Type::String))
+        });
+        Wanted { table: table.to_owned(), columns: columns.collect(), indexes: Vec::new() }
+    }
+
+    /// `None` if the table has all that it can get. An existing column always keeps its type.
+    pub fn change(&self, existing: Option<&Table>, wanted: &Wanted) -> Option<Change> {
+        let mut have: HashSet<_> =
+            existing.iter().flat_map(|table| &table.columns).map(|column| &column.name).collect();
+        let room = self.max_columns.saturating_sub(existing.map_or(0, |table| table.columns_used));
+        let mut missing = wanted.columns.iter().filter(|column| !have.contains(&column.name));
+        let columns: Vec<_> = missing.by_ref().take(room).cloned().collect();
+        if let Some(first) = missing.next() {
+            tracing::warn!(
+                "{} is at its limit of {} columns, so {} and {} more go to rudder_discards; if keys hold data, keep \
+                 their object whole with mapping.json_paths",
+                wanted.table,
+                self.max_columns,
+                first.name,
+                missing.count()
+            );
+        }
+        have.extend(columns.iter().map(|column| &column.name));
+        let is_indexed = |column| existing.is_some_and(|table| table.indexed.contains(column));
+        let indexes: Vec<_> =
+            wanted.indexes.iter().filter(|column| have.contains(column) && !is_indexed(column)).cloned().collect();
+        let unchanged = columns.is_empty() && indexes.is_empty();
+        (!unchanged).then(|| Change { table: wanted.table.clone(), create: existing.is_none(), columns, indexes })
+    }
+}

@@ -1,0 +1,53 @@
+//! Which of the rows that share an id is kept. Plain functions.
+
+use super::chunk::Fate;
+
+/// A row's claim to its id.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Claim {
+    /// The place of its id among the chunk's distinct ones; `None` if the id does not fit the column.
+    pub key: Option<usize>,
+    pub received_at: i64,
+    /// Its file, and its turn in that file.
+    pub staged: (usize, i64),
+}
+
+/// What the table holds under an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stored {
+    Nothing,
+    /// Rows, and their latest `received_at`.
+    Rows(Option<i64>),
+}
+
+fn live<'a>(claims: &'a [Claim], fates: &'a [Fate]) -> impl Iterator<Item = (usize, usize, &'a Claim)> {
+    let standing = claims.iter().enumerate().filter(|&(row, _)| !fates[row].rejected);
+    standing.filter_map(|(row, claim)| Some((row, claim.key?, claim)))
+}
+
+/// For each row, whether it is to be written now. The latest `received_at` wins, and on a tie the one
+/// staged later, a stored row being the earliest. A row that has been rejected makes way for the next best.
+pub(super) fn to_write(claims: &[Claim], fates: &[Fate], stored: &[Stored]) -> Vec<bool> {
+    let mut best = vec![None; stored.len()];
+    for (row, key, claim) in live(claims, fates) {
+        best[key] = best[key].max(Some((claim.received_at, claim.staged, row)));
+    }
+    let mut chosen = vec![false; claims.len()];
+    for (best, stored) in best.into_iter().zip(stored) {
+        if let Some((received_at, _, row)) = best {
+            chosen[row] = !fates[row].written && !matches!(*stored, Stored::Rows(Some(newest)) if newest > received_at);
+        }
+    }
+    chosen
+}
+
+/// A row is a duplicate if its id was there before it, whether or not it then won.
+pub(super) fn mark_duplicates(claims: &[Claim], fates: &mut [Fate], stored: &[Stored]) {
+    let mut first = vec![(usize::MAX, i64::MAX); stored.len()];
+    for (_, key, claim) in live(claims, fates) {
+        first[key] = first[key].min(claim.staged);
+    }
+    for (claim, fate) in claims.iter().zip(fates).filter(|(_, fate)| !fate.rejected) {
+        fate.duplicate = claim.key.is_some_and(|key| stored[key] != Stored::Nothing || first[key] != claim.staged);
+    }
+}

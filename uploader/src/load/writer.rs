@@ -1,0 +1,164 @@
+//! Writes rows, their discards and their rejects within one load, and finds the rows that the warehouse refuses.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use transload_schemas::coerce::{self, Discard};
+use transload_schemas::own_tables::{self, Reject};
+use transload_schemas::rows::{Column, Rows, Staged};
+use transload_schemas::staging::Slice;
+use transload_schemas::value::Value;
+use transload_warehouses::{Edit, ErrorKind, Keys, Load, Result, Table};
+
+use super::Page;
+use super::plan::Names;
+use super::table::key_column;
+
+/// Discards are written so many at a time, as a row can have hundreds.
+const DISCARDS_PER_INSERT: usize = 20_000;
+
+/// A table's columns by their names.
+pub(super) struct Columns<'a>(HashMap<&'a str, &'a Column>);
+
+#[derive(Clone, Copy)]
+pub(super) enum Write<'a> {
+    /// Inserts. Where `replaces` is true for a row, the stored rows with its key are deleted first.
+    Replace {
+        key: &'a Column,
+        replaces: &'a [bool],
+    },
+    Patch {
+        key: &'a Column,
+    },
+}
+
+/// A discard, and the row that it is from.
+pub(super) struct Kept {
+    pub row_id: String,
+    pub received_at: i64,
+    pub discard: Discard,
+}
+
+pub(super) struct Writer<'a> {
+    pub load: Box<dyn Load + 'a>,
+    pub names: &'a Names,
+    /// How many it has written.
+    pub discards: i64,
+    page: &'a Page,
+    table: &'a str,
+    loaded_at: i64,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(page: &'a Page, table: &'a str, load: Box<dyn Load + 'a>) -> Self {
+        let loaded_at = transload_platform::now() / 1000 * 1000;
+        Self { load, names: &page.loader.names, discards: 0, page, table, loaded_at }
+    }
+
+    pub fn columns_of<'t>(&self, table: &'t Table) -> Columns<'t> {
+        Columns(table.columns.iter().map(|column| (column.name.as_str(), column)).collect())
+    }
+
+    /// The `picked` rows, in ascending order, as the table takes them, stamped with the time of the load.
+    pub fn fit(&self, staged: &Staged, picked: &[usize], columns: &Columns) -> (Rows, Vec<Discard>) {
+        let mut staged = if picked.len() == staged.len { staged.clone() } else { staged.take(picked) };
+        for name in self.names.flavour.load_time_columns().iter().filter(|name| columns.0.contains_key(**name)) {
+            staged.add_time(name, self.loaded_at);
+        }
+        coerce::fit(&staged, |name| columns.0.get(&*self.page.loader.planner.column_name(name)).copied())
+    }
+
+    /// Writes every row that the warehouse takes, halving a refused batch until the rows at fault
+    /// stand alone. Returns those, with the warehouse's reason. A refused row replaces nothing.
+    pub async fn write(&mut self, table: &Table, rows: &Rows, how: Write<'_>) -> Result<Vec<(usize, String)>> {
+        let (mut refused, mut pending) = (Vec::new(), Vec::from_iter((rows.len > 0).then_some(0..rows.len)));
+        while let Some(range) = pending.pop() {
+            let some = if range.len() == rows.len {
+                Cow::Borrowed(rows)
+            } else {
+                Cow::Owned(rows.take(&Vec::from_iter(range.clone())))
+            };
+            let applied = match how {
+                Write::Replace { key, replaces } => {
+                    let (ids, replacing) =
+                        (rows.cells(&key.name), range.clone().filter(|&row| replaces.get(row) == Some(&true)));
+                    let values: Vec<_> = replacing.filter_map(|row| ids?.get(row)).collect();
+                    let delete = Edit::Delete { keys: Keys { table, column: key, values: &values }, having: &[] };
+                    self.load.apply(&[delete, Edit::Insert { table, rows: &some }]).await
+                }
+                Write::Patch { key } => self.load.apply(&[Edit::Patch { table, key, rows: &some }]).await,
+            };
+            match applied {
+                // A row that `transload_rejects` itself refuses has nowhere to go, so it waits.
+                Err(error) if error.kind == ErrorKind::BadRow && table.name != self.names.rejects => {
+                    match range.len() / 2 {
+                        0 => refused.push((range.start, format!("the warehouse refused the row: {error}"))),
+                        half => pending.extend([range.start + half..range.end, range.start..range.start + half]),
+                    }
+                }
+                applied => applied?,
+            }
+        }
+        Ok(refused)
+    }
+
+    /// Puts rows of `slice` in `transload_rejects`, in place of any that an earlier delivery of them left.
+    pub async fn reject(&mut self, slice: &Slice, rows: &[(usize, Cow<'_, str>)]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        tracing::warn!(
+            namespace = self.page.fence.namespace,
+            table = self.table,
+            "{} rows go to transload_rejects",
+            rows.len()
+        );
+        // Two deliveries of one record can meet in a slice, after a replay.
+        let mut positions = BTreeSet::new();
+        let rejects = rows.iter().filter_map(|(row, reason)| {
+            let position = slice.position(*row);
+            let source = slice.staged.value(&self.names.source_id, *row).map(|source| source.to_string());
+            (positions.insert((position.topic, position.partition, position.offset, position.time)))
+                .then(|| Reject::of_row(self.table, slice.staged.row_json(*row), reason, source.as_deref(), position))
+        });
+        let rejects: Vec<_> = rejects.collect();
+        let table = &self.page.rejects;
+        let fitted = self.fit_own(table, Staged::from_rows(rejects.iter().map(Reject::cells)));
+        let replaces = vec![true; fitted.len];
+        self.write(table, &fitted, Write::Replace { key: key_column(table, &self.names.id)?, replaces: &replaces })
+            .await
+            .map(drop)
+    }
+
+    /// Deletes the discards of these rows: all of them, or those of one column.
+    pub async fn forget_discards(&mut self, row_ids: BTreeSet<String>, column: Option<&str>) -> Result<()> {
+        if row_ids.is_empty() {
+            return Ok(());
+        }
+        let (names, table) = (self.names, &self.page.discards);
+        let values: Vec<_> = row_ids.iter().map(|row_id| Value::Text(row_id)).collect();
+        let mut having = vec![(names.table_name.as_str(), self.table)];
+        having.extend(column.map(|column| (names.column_name.as_str(), column)));
+        let keys = Keys { table, column: key_column(table, &names.row_id)?, values: &values };
+        self.load.apply(&[Edit::Delete { keys, having: &having }]).await
+    }
+
+    pub async fn keep_discards(&mut self, kept: &[Kept]) -> Result<()> {
+        let table = &self.page.discards;
+        for kept in kept.chunks(DISCARDS_PER_INSERT) {
+            let cells = kept
+                .iter()
+                .map(|kept| own_tables::discard_cells(&kept.discard, self.table, &kept.row_id, kept.received_at));
+            let rows = self.fit_own(table, Staged::from_rows(cells));
+            self.load.apply(&[Edit::Insert { table, rows: &rows }]).await?;
+            self.discards += kept.len() as i64;
+        }
+        Ok(())
+    }
+
+    fn fit_own(&self, table: &Table, mut staged: Staged) -> Rows {
+        staged.columns.iter_mut().for_each(|column| column.name = self.names.flavour.cased(&column.name));
+        self.fit(&staged, &Vec::from_iter(0..staged.len), &self.columns_of(table)).0
+    }
+}

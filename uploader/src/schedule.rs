@@ -1,0 +1,138 @@
+//! When to upload and when to retry, as plain functions of the time.
+
+use std::time::Duration;
+
+use transload_ledger::{Failure, History};
+use transload_platform::config::{Retry, Schedule, Window};
+use transload_platform::micros;
+
+const MINUTE: i64 = 60_000_000;
+const DAY: i64 = 1440 * MINUTE;
+const LONGEST_WAIT: Duration = Duration::from_secs(1800);
+
+/// What an upload is to load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Everything,
+    /// New files, for the tables that are not waiting for their retry.
+    HealthyTables,
+}
+
+/// Whether a namespace whose newest waiting file is `newest_seq` should start an upload.
+pub(crate) fn due(schedule: &Schedule, history: &History, newest_seq: i64, now: i64) -> Option<Reach> {
+    let on_schedule = is_scheduled(schedule, history.started_at, now);
+    match &history.failure {
+        None => on_schedule.then_some(Reach::Everything),
+        Some(failure) if now >= failure.retry_at => Some(Reach::Everything),
+        Some(failure) => (on_schedule && !failure.tables.is_empty() && newest_seq > failure.through_seq)
+            .then_some(Reach::HealthyTables),
+    }
+}
+
+fn is_scheduled(schedule: &Schedule, last: Option<i64>, now: i64) -> bool {
+    if schedule.exclude.is_some_and(|window| is_excluded(window, now)) {
+        return false;
+    }
+    let every = micros(schedule.every);
+    match (last, schedule.start_at) {
+        (None, _) => true,
+        // A start that lies far ahead was written by a wrong clock, and must not stop loading until then.
+        (Some(last), None) => (now - last).abs() >= every,
+        (Some(last), Some(start)) => last < latest_slot(i64::from(start.0) * MINUTE, every, now) || last > now + every,
+    }
+}
+
+/// Every day has the same slots: `start`, and each `every` before and after it within the day.
+fn latest_slot(start: i64, every: i64, now: i64) -> i64 {
+    let (midnight, first) = (now - now.rem_euclid(DAY), start % every);
+    let (midnight, time) = if now - midnight >= first { (midnight, now - midnight) } else { (midnight - DAY, DAY - 1) };
+    midnight + time - (time - first) % every
+}
+
+/// In whole minutes, both ends excluded.
+fn is_excluded(Window { from, to }: Window, now: i64) -> bool {
+    let minute = (now.rem_euclid(DAY) / MINUTE) as u16;
+    if from <= to { from.0 < minute && minute < to.0 } else { minute > from.0 || minute < to.0 }
+}
+
+/// The run of failures after one more. `jitter`, from 0 to 1, shortens the wait by up to a fifth.
+pub(crate) fn failed_again(retry: &Retry, before: Option<&Failure>, now: i64, jitter: f64) -> Failure {
+    let (attempts, since) = before.map_or((1, now), |before| (before.attempts.saturating_add(1), before.since));
+    let doubled = retry.first_wait.saturating_mul(2_u32.saturating_pow(attempts - 1));
+    let wait = doubled.min(LONGEST_WAIT.max(retry.first_wait)).mul_f64(1.0 - jitter / 5.0);
+    let aborted = attempts > 3 && now - since >= micros(retry.give_up_after);
+    Failure { attempts, since, retry_at: now + micros(wait), aborted, ..Failure::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use transload_platform::config::TimeOfDay;
+
+    use super::*;
+
+    /// A time on some day; hours past 23 run into the next.
+    fn at(hour: i64, minute: i64) -> i64 {
+        20_000 * DAY + (hour * 60 + minute) * MINUTE
+    }
+
+    fn every(minutes: u64) -> Schedule {
+        Schedule { every: Duration::from_secs(minutes * 60), ..Schedule::default() }
+    }
+
+    #[test]
+    fn frequency_slots_and_windows() {
+        let slots = Schedule { start_at: Some(TimeOfDay(13 * 60)), ..every(180) };
+        let window = |from: u16, to: u16| Schedule {
+            exclude: Some(Window { from: TimeOfDay(from * 60), to: TimeOfDay(to * 60) }),
+            ..every(30)
+        };
+        for (schedule, last, now, want) in [
+            (every(30), None, at(9, 0), true),
+            (every(30), Some(at(9, 0)), at(9, 29), false),
+            (every(30), Some(at(9, 0)), at(9, 30), true),
+            (slots.clone(), Some(at(3, 59)), at(4, 0), true),
+            (slots.clone(), Some(at(4, 0)), at(6, 59), false),
+            (slots.clone(), Some(at(22, 5)), at(24, 59), false),
+            (slots.clone(), Some(at(21, 5)), at(24, 59), true),
+            (slots, Some(at(22, 5)), at(25, 0), true),
+            (window(2, 4), None, at(2, 0), true),
+            (window(2, 4), None, at(2, 1), false),
+            (window(2, 4), None, at(4, 0), true),
+            (window(22, 2), None, at(23, 0), false),
+            (window(22, 2), None, at(1, 59), false),
+            (window(22, 2), None, at(12, 0), true),
+            (window(2, 2), None, at(2, 0), true),
+        ] {
+            assert_eq!(is_scheduled(&schedule, last, now), want, "{schedule:?} at {}", (now - at(0, 0)) / MINUTE);
+        }
+    }
+
+    #[test]
+    fn a_failing_table_waits_for_its_retry_while_the_others_keep_their_schedule() {
+        let whole = Failure { retry_at: at(12, 0), through_seq: 5, ..Failure::default() };
+        let one_table = Failure { tables: ["pages".to_owned()].into(), ..whole.clone() };
+        for (failure, newest_seq, now, want) in [
+            (&whole, 6, at(11, 0), None),
+            (&whole, 5, at(12, 0), Some(Reach::Everything)),
+            (&one_table, 5, at(11, 0), None),
+            (&one_table, 6, at(9, 10), None),
+            (&one_table, 6, at(11, 0), Some(Reach::HealthyTables)),
+        ] {
+            let history = History { started_at: Some(at(9, 0)), failure: Some(failure.clone()) };
+            assert_eq!(due(&every(30), &history, newest_seq, now), want);
+        }
+    }
+
+    #[test]
+    fn waits_double_up_to_half_an_hour_and_never_end() {
+        let (mut failure, mut now, mut waits) = (None, 0, Vec::new());
+        for _ in 0..100 {
+            let next = failed_again(&Retry::default(), failure.as_ref(), now, 0.0);
+            assert_eq!(next.aborted, now >= 180 * MINUTE);
+            waits.push((next.retry_at - now) / MINUTE);
+            (now, failure) = (next.retry_at, Some(next));
+        }
+        assert_eq!((&waits[..7], waits[99]), (&[1, 2, 4, 8, 16, 30, 30][..], 30));
+        assert_eq!(failed_again(&Retry::default(), None, 0, 1.0).retry_at, 48_000_000);
+    }
+}
