@@ -1,0 +1,182 @@
+//! Runs the `transload` binary against the test servers.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use transload_schemas::sample;
+use wait4::Wait4;
+
+pub struct Usage {
+    pub wall_seconds: f64,
+    /// User and system time, of all threads.
+    pub cpu_seconds: f64,
+    pub peak_bytes: u64,
+}
+
+/// One events topic, which any number of pipelines read from its start.
+pub struct Bench {
+    services: PathBuf,
+    psql: String,
+    kafka: String,
+    postgres: String,
+    name: String,
+}
+
+/// Its own groups, notices, bucket, ledger and schema, with every setting at its default.
+pub struct Pipeline<'a> {
+    bench: &'a Bench,
+    folder: TempDir,
+    pub name: String,
+}
+
+fn output(command: &mut Command, input: &str) -> Result<String> {
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .with_context(|| format!("cannot run {command:?}"))?;
+    child.stdin.take().context("no standard input")?.write_all(input.as_bytes())?;
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "{command:?} failed");
+    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+}
+
+/// Letters only, so that it is a namespace as it stands.
+fn unique_name() -> String {
+    let letters = uuid::Uuid::new_v4().into_bytes().map(|byte| char::from(b'a' + byte % 26));
+    format!("bench_{}", String::from_iter(&letters[..10]))
+}
+
+impl Bench {
+    pub fn new(services: &Path) -> Result<Self> {
+        let server = |name| env::var(name).with_context(|| format!("{name} is not set; use bench/run"));
+        Ok(Self {
+            psql: output(Command::new(services).args(["path", "psql"]), "")?,
+            services: services.to_owned(),
+            kafka: server("TRANSLOAD_TEST_KAFKA")?,
+            postgres: server("TRANSLOAD_TEST_POSTGRES")? + "?sslmode=disable",
+            name: unique_name(),
+        })
+    }
+
+    pub fn psql(&self, script: &str) -> Result<String> {
+        let mut psql = Command::new(&self.psql);
+        psql.args(["-XqAt", "-v", "ON_ERROR_STOP=1", &self.postgres]).env("PGOPTIONS", "-c client_min_messages=error");
+        output(&mut psql, script)
+    }
+
+    pub fn pipeline(&self) -> Result<Pipeline<'_>> {
+        let (folder, name, Self { kafka, postgres, name: topic, .. }) = (tempfile::tempdir()?, unique_name(), self);
+        let config = format!(
+            "kafka: {{brokers: '{kafka}', prefix: {topic}.{name}, events_topic: {topic}.events}}\n\
+             http: {{admin: '127.0.0.1:0'}}\n\
+             destinations: {{main: {{type: postgres, url: '{postgres}', namespace: {name}}}}}\n"
+        );
+        fs::write(folder.path().join("transload.yaml"), config)?;
+        Ok(Pipeline { bench: self, folder, name })
+    }
+
+    /// Grows the backlog from `from` distinct events to `to`. Returns the deliveries and the bytes that it added.
+    pub fn send(&self, from: u64, to: u64) -> Result<(u64, u64)> {
+        let pipeline = self.pipeline()?;
+        let mut send = pipeline.transload(&["send", "-"])?.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+        let mut input = BufWriter::with_capacity(1 << 16, send.stdin.take().context("no standard input")?);
+        let (mut deliveries, mut bytes) = (0, 0);
+        for sample in sample::events(crate::SEED, to).skip(sample::deliveries(from) as usize) {
+            writeln!(input, "{}", sample.json)?;
+            (deliveries, bytes) = (deliveries + 1, bytes + sample.json.len() as u64);
+        }
+        drop(input.into_inner()?);
+        ensure!(send.wait()?.success(), "send failed");
+        Ok((deliveries, bytes))
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        let delete = ["--bootstrap-server", &self.kafka, "--delete", "--topic", &format!("{}\\..*", self.name)];
+        _ = Command::new(&self.services)
+            .args(["kafka-tool", "org.apache.kafka.tools.TopicCommand"])
+            .args(delete)
+            .output();
+    }
+}
+
+impl Pipeline<'_> {
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    fn transload(&self, arguments: &[&str]) -> Result<Command> {
+        let mut command = Command::new(env::current_exe()?.with_file_name("transload"));
+        command.args(arguments).current_dir(self.folder()).env("TRANSLOAD_LOG", "warn").env_remove("TRANSLOAD_CONFIG");
+        Ok(command)
+    }
+
+    /// The whole process, from its start to its exit.
+    pub fn drain(&self, service: &str) -> Result<Usage> {
+        let started = Instant::now();
+        let used = self.transload(&[service, "--drain"])?.spawn()?.wait4()?;
+        ensure!(used.status.success(), "{service} --drain failed");
+        let cpu_seconds = (used.rusage.utime + used.rusage.stime).as_secs_f64();
+        Ok(Usage { wall_seconds: started.elapsed().as_secs_f64(), cpu_seconds, peak_bytes: used.rusage.maxrss })
+    }
+
+    pub fn staged_bytes(&self) -> Result<u64> {
+        fn size(path: &Path) -> Result<u64> {
+            if path.is_dir() {
+                fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum()
+            } else {
+                Ok(path.metadata()?.len())
+            }
+        }
+        size(&self.folder().join(".transload/bucket"))
+    }
+
+    /// Those that hold events.
+    pub fn tables(&self) -> Result<Vec<String>> {
+        let query = format!(
+            "SELECT tablename FROM pg_tables WHERE schemaname = '{}' AND tablename !~ 'transload|discards'",
+            self.name
+        );
+        Ok(self.bench.psql(&query)?.lines().map(String::from).collect())
+    }
+
+    /// Every table has exactly one row for each id that was sent to it, and `status` accounts for every delivery.
+    pub fn verify(&self, events: u64) -> Result<()> {
+        let (mut expected, mut users) = (BTreeMap::<_, u64>::new(), HashSet::new());
+        for sample in sample::events(crate::SEED, events).filter(|sample| !sample.is_resend) {
+            let twin = match sample.table {
+                "identifies" => users.insert(sample.user_id).then_some("users"),
+                "pages" => None,
+                _ => Some("tracks"),
+            };
+            twin.into_iter().chain([sample.table]).for_each(|table| *expected.entry(table).or_default() += 1);
+        }
+        ensure!(self.tables()?.len() == expected.len(), "the tables are not those expected");
+        for (table, rows) in expected {
+            let found = self.bench.psql(&format!("SELECT count(*), count(DISTINCT id) FROM {}.{table}", self.name))?;
+            ensure!(found == format!("{rows}|{rows}"), "{table} should have {rows} rows and ids, and has {found}");
+        }
+        let status: serde_json::Value =
+            serde_json::from_str(&output(&mut self.transload(&["status", "--json"])?, "")?)?;
+        let received = sample::deliveries(events);
+        let counts = serde_json::json!({
+            "received": received, "loaded": events, "duplicate": received - events, "filtered": 0, "rejected": 0, "waiting": 0
+        });
+        ensure!(status["destinations"]["main"]["events"] == counts, "the counts do not add up: {status}");
+        Ok(())
+    }
+}
+
+impl Drop for Pipeline<'_> {
+    fn drop(&mut self) {
+        _ = self.bench.psql(&format!("DROP SCHEMA IF EXISTS {} CASCADE", self.name));
+    }
+}

@@ -1,0 +1,100 @@
+//! `check`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::Serialize;
+use transload_platform::config::{Config, Destination};
+use transload_platform::kafka::{Cluster, Producer};
+use transload_platform::storage::Bucket;
+use transload_uploader::{explain, open_warehouse};
+
+use crate::output;
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    ok: bool,
+    detail: String,
+}
+
+impl Check {
+    fn new(name: impl Into<String>, result: Result<String>) -> Self {
+        Self { name: name.into(), ok: result.is_ok(), detail: result.unwrap_or_else(|error| format!("{error:#}")) }
+    }
+}
+
+pub async fn run(config: &Config, json: bool) -> Result<()> {
+    let own_config = config.clone();
+    let kafka = tokio::task::spawn_blocking(move || kafka(&own_config));
+    let destinations = config.destinations.iter().map(async |(name, destination)| {
+        let (storage, warehouse) = tokio::join!(storage(config, destination), warehouse(config, destination));
+        [Check::new(format!("storage of {name}"), storage), Check::new(format!("destination {name}"), warehouse)]
+    });
+    let (ledger, destinations) = tokio::join!(super::open_ledger(config), futures::future::join_all(destinations));
+    let mut checks = vec![
+        Check::new(
+            "config",
+            Ok(format!("sources: {}, destinations: {}", config.sources.len(), config.destinations.len())),
+        ),
+        Check::new("kafka", kafka.await?),
+        Check::new("ledger", ledger.map(|_| "open and up to date".into())),
+    ];
+    checks.extend(destinations.into_iter().flatten());
+
+    let failed: Vec<_> = checks.iter().filter(|check| !check.ok).map(|check| check.name.as_str()).collect();
+    if json {
+        output::json(&serde_json::json!({"ok": failed.is_empty(), "checks": checks}))?;
+    } else {
+        for Check { name, ok, detail } in &checks {
+            output::line(format_args!(
+                "{:<6} {name}: {}",
+                if *ok { "ok" } else { "FAILED" },
+                output::printable(detail)
+            ))?;
+        }
+    }
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn kafka(config: &Config) -> Result<String> {
+    if config.kafka.brokers.is_none() {
+        return Ok("kafka.brokers is not set, so `run` will use an in-memory broker".into());
+    }
+    let cluster = Cluster::new(config)?;
+    let mut topics = BTreeSet::from([config.kafka.notices_topic()]);
+    topics.extend(config.destinations.values().flat_map(|destination| config.topics_of(destination)));
+    let topics = Vec::from_iter(topics);
+    let missing = cluster.check_topics(&topics)?;
+    let marks = cluster.watermarks(&topics)?;
+    let groups = config.destinations.keys().map(|name| config.kafka.stager_group(name));
+    for group in groups.chain([config.kafka.uploader_group()]) {
+        cluster.committed(&group, &marks)?;
+    }
+    if config.kafka.transactions {
+        Producer::new(&cluster, Some(&config.kafka.stager_group("check")))?;
+    }
+    let to_create = if missing.is_empty() { String::new() } else { format!("; will create {}", missing.join(", ")) };
+    Ok(format!("{}{to_create}", cluster.brokers()))
+}
+
+async fn storage(config: &Config, destination: &Destination) -> Result<String> {
+    let bucket = Bucket::open(&config.storage_of(destination))?;
+    bucket.check().await?;
+    Ok(format!("can write and read {}", bucket.name()))
+}
+
+async fn warehouse(config: &Config, destination: &Destination) -> Result<String> {
+    let namespaces = Vec::from_iter(config.namespaces_of(destination));
+    let check = async {
+        let warehouse = open_warehouse(destination)?;
+        warehouse.query(&[], "SELECT 1").await?;
+        for namespace in &namespaces {
+            warehouse.check(namespace).await?;
+        }
+        Ok(())
+    };
+    check.await.map_err(|error| anyhow!("{}: {}", destination.address(), explain(&error)))?;
+    Ok(format!("{}, namespaces: {}", destination.address(), namespaces.join(", ")))
+}

@@ -1,0 +1,136 @@
+//! `demo`: the real stager and uploader, on the embedded broker, a local folder and SQLite.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+use tokio_util::sync::CancellationToken;
+use transload_ingest::{Sender, Sent};
+use transload_platform::admin::Health;
+use transload_platform::config::{Config, DEFAULT_FILE};
+use transload_platform::kafka::{Cluster, Embedded};
+use transload_schemas::sample;
+use transload_stager::Stagers;
+use transload_uploader::Uploader;
+
+use super::{send, sql, status};
+use crate::output;
+
+const CONFIG: &str = "\
+# Written by `transload demo`, which empties this folder each time.
+data_dir: .
+sources:
+  web: {name: Web Shop}
+destinations:
+  main: {type: sqlite, url: \"sqlite://warehouse.db\"}
+";
+const SAMPLE_EVENTS: u64 = 5000;
+/// A fraction for an integer column, and a record that is not JSON.
+const SAMPLE_FAULTS: [&str; 2] = [
+    r#"{"type":"identify","userId":"u_1","messageId":"demo-1","traits":{"logins":2.5}}"#,
+    r#"{"type":"track","event":"Cut Sho"#,
+];
+
+pub async fn run(config_file: Option<&Path>, events: Option<PathBuf>, json: bool) -> Result<()> {
+    let input = events.as_deref().map(send::open).transpose()?;
+    // Only the folder is taken from a config, so that the demo never touches a real pipeline.
+    let data_dir = config_file.map(|file| Config::load(Some(file))).transpose()?.map(|config| config.data_dir);
+    let config_file = start_afresh(&data_dir.unwrap_or_else(|| ".transload".into()).join("demo"))?;
+    let config = Arc::new(Config::load(Some(&config_file))?);
+    let (broker, ledger) = (Embedded::start(&config)?, super::open_ledger(&config).await?);
+    let (cluster, health, staged) = (broker.cluster.clone(), Health::default(), CancellationToken::new());
+
+    let stagers = Stagers {
+        config: config.clone(),
+        cluster: cluster.clone(),
+        health: health.clone(),
+        stop: staged.clone(),
+        drain: false,
+    };
+    let (stop, drain) = (CancellationToken::new(), Some(staged.clone()));
+    let uploader =
+        Uploader { config: config.clone(), cluster: cluster.clone(), ledger: ledger.clone(), health, stop, drain };
+    let (own_config, staged) = (config.clone(), staged.drop_guard());
+    let sending = tokio::task::spawn_blocking(move || {
+        let _staged = staged;
+        send_events(&own_config, &cluster, input)
+    });
+    let (sent, staging, loading) = tokio::join!(sending, stagers.run(), uploader.run());
+    let sent = sent??;
+    super::fail_with(staging.into_iter().chain(loading))?;
+
+    report(&config, &config_file, &transload_uploader::status::status(&config, &ledger).await?, json).await?;
+    ensure!(sent.not_sent == 0, "{} events were too large to send", sent.not_sent);
+    Ok(())
+}
+
+/// Returns the demo's config file.
+fn start_afresh(folder: &Path) -> Result<PathBuf> {
+    let file = folder.join(DEFAULT_FILE);
+    let prepare = || {
+        if fs::read_to_string(&file).is_ok_and(|text| text.lines().next() == CONFIG.lines().next()) {
+            fs::remove_dir_all(folder)?;
+        }
+        folder.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::create_dir(folder)?;
+        fs::write(&file, CONFIG)
+    };
+    prepare()
+        .with_context(|| format!("cannot make the folder {}; run the demo in another folder", folder.display()))?;
+    Ok(file)
+}
+
+fn send_events(config: &Config, cluster: &Cluster, input: Option<(String, impl io::BufRead)>) -> Result<Sent> {
+    let mut sender = Sender::new(config, cluster, "web")?;
+    match input {
+        Some((name, input)) => sender.send_lines(&name, input)?,
+        None => {
+            let events =
+                sample::events(1, SAMPLE_EVENTS).map(|sample| sample.json).chain(SAMPLE_FAULTS.map(String::from));
+            (1..).zip(events).try_for_each(|(line, event)| sender.send(event.as_bytes(), "the sample events", line))?;
+        }
+    }
+    sender.finish()
+}
+
+async fn report(
+    config: &Config,
+    config_file: &Path,
+    status: &transload_uploader::status::Status,
+    json: bool,
+) -> Result<()> {
+    let ask = async |query: &str| {
+        let rows = sql::ask(config, "main", query).await?.rows.into_iter();
+        anyhow::Ok(Vec::from_iter(rows.map(|row| Vec::from_iter(row.into_iter().flatten().map(|(_, text)| text)))))
+    };
+    let list =
+        "SELECT name FROM sqlite_schema WHERE type = 'table' AND substr(name, 1, 11) <> '_transload_' ORDER BY name";
+    let mut tables = Vec::new();
+    for name in ask(list).await?.concat() {
+        let shape =
+            format!("SELECT '{name}', count(*), (SELECT count(*) FROM pragma_table_info('{name}')) FROM \"{name}\"");
+        tables.append(&mut ask(&shape).await?);
+    }
+    if json {
+        let rows = tables.iter().map(|table| (table[0].clone(), table[1].parse::<u64>().ok().into()));
+        let tables: serde_json::Map<_, _> = rows.collect();
+        return output::json(
+            &serde_json::json!({"tables": tables, "destinations": status.destinations, "config": config_file}),
+        );
+    }
+    output::line(format_args!("\nTables in {}:", config_file.with_file_name("warehouse.db").display()))?;
+    output::table(&["table", "rows", "columns"], &tables)?;
+    output::line("\nEvery event is accounted for:")?;
+    status::show(status)?;
+    let query = match tables.iter().any(|table| table[0] == "tracks") {
+        true => "select event_text, count(*) as events from tracks group by 1 order by 2 desc",
+        false => "select name from sqlite_schema where type = 'table'",
+    };
+    let program = std::env::args_os().next().unwrap_or_else(|| "transload".into());
+    output::line(format_args!(
+        "\nA query to try:\n  {} --config {} sql main \"{query}\"",
+        program.display(),
+        config_file.display()
+    ))
+}

@@ -1,0 +1,45 @@
+# Transload's config. It works as it stands, with no server; `transload check` tests any change.
+# ${NAME} and ${NAME:-default} read the environment. Relative paths start at this file's folder.
+# Every key is explained in docs/configuration.md.
+
+data_dir: .transload
+
+kafka:
+  # Without brokers, `transload run` starts an in-memory one that is only for trying things out.
+  # brokers: localhost:9092
+  prefix: transload   # topics <prefix>.events and <prefix>.staged, created if missing
+  partitions: 6
+  # properties:       # passed to librdkafka
+  #   security.protocol: SSL
+
+# Uploaders on several machines must share a PostgreSQL ledger. The default is SQLite in data_dir.
+# ledger: postgres://transload:${LEDGER_PASSWORD}@localhost/transload
+
+# Where staging files go: s3://, gs://, az:// or file://. The default is a folder in data_dir.
+# storage:
+#   url: s3://bucket/prefix
+#   options: {region: eu-west-1}
+
+http:
+  admin: "127.0.0.1:8081"   # /healthz, /readyz and /metrics; port 0 picks a free one
+
+staging:
+  every: 30s
+  max_size: 64MiB
+
+sources:
+  # The key is the source's stable id, which producers put in each record's `source` header.
+  web:
+    name: Web   # names the schema, unless the destination has a namespace
+
+destinations:
+  main:
+    type: sqlite
+    url: sqlite://warehouse.db
+    # type: postgres
+    # url: postgres://transload:${PG_PASSWORD}@localhost/analytics?sslmode=verify-full
+    # namespace: analytics
+    schedule: {every: 1m}   # the default is 30m
+    # dedup: merge          # or append, which keeps resends
+    # mapping: {json_paths: [], skip_tracks_table: false}
+    # columns: {"*.price": float}   # otherwise a first price of 10 makes an integer column

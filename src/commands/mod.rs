@@ -1,0 +1,50 @@
+//! One file for each command.
+
+mod check;
+mod demo;
+mod init;
+mod map;
+mod send;
+mod services;
+mod sql;
+mod status;
+
+use anyhow::{Result, bail};
+use services::Roles;
+use transload_ledger::Ledger;
+use transload_platform::config::Config;
+
+use crate::cli::{Cli, Command};
+
+pub async fn run(Cli { config: file, json, command }: Cli) -> Result<()> {
+    let config = || Config::load(file.as_deref());
+    match command {
+        Command::Demo { file: events } => demo::run(file.as_deref(), events, json).await,
+        Command::Init => init::run(file.as_deref()),
+        Command::Check => check::run(&config()?, json).await,
+        Command::Run(service) => services::run(config()?, Roles { stager: true, uploader: true }, service.drain).await,
+        Command::Stager(service) => {
+            services::run(config()?, Roles { stager: true, uploader: false }, service.drain).await
+        }
+        Command::Uploader(service) => {
+            services::run(config()?, Roles { stager: false, uploader: true }, service.drain).await
+        }
+        Command::Send { file: events, source } => send::run(&config()?, &events, source.as_deref(), json),
+        Command::Map { warehouse, options } => map::run(&warehouse, &options),
+        Command::Sql { destination, query } => sql::run(&config()?, &destination, &query, json).await,
+        Command::Status => status::run(&config()?, json).await,
+    }
+}
+
+async fn open_ledger(config: &Config) -> Result<Ledger> {
+    Ledger::open(config.ledger_url().expose(), &config.kafka.notices_topic()).await
+}
+
+/// Fails with one line for each error.
+fn fail_with(errors: impl IntoIterator<Item = anyhow::Error>) -> Result<()> {
+    let reasons: Vec<_> = errors.into_iter().map(|error| format!("{error:#}")).collect();
+    if !reasons.is_empty() {
+        bail!(reasons.join("\n"));
+    }
+    Ok(())
+}
