@@ -10,8 +10,8 @@ use transload_schemas::staging::Batch;
 
 use crate::routes::{Route, Routes};
 
-/// Cached names count as full at this size. They can be forgotten only between flushes.
-const MAX_CACHE_BYTES: usize = 32 << 20;
+/// What names and columns may take beside the values. Only a flood of new keys or event names gets there.
+const MAX_OVERHEAD: usize = 48 << 20;
 
 /// What becomes one staging file and its notice.
 pub(crate) struct Buffer {
@@ -27,13 +27,14 @@ pub(crate) struct Buffers {
     /// By the namespace's place in `routes`.
     open: Vec<Option<Buffer>>,
     size: usize,
+    overhead: usize,
     since: Option<Instant>,
 }
 
 impl Buffers {
     pub fn new(routes: Routes, mapper: Mapper) -> Self {
         let open = routes.namespaces.iter().map(|_| None).collect();
-        Self { routes, mapper, open, size: 0, since: None }
+        Self { routes, mapper, open, size: 0, overhead: 0, since: None }
     }
 
     #[inline]
@@ -52,7 +53,7 @@ impl Buffers {
         });
         buffer.cover(&position);
 
-        let before = buffer.batch.size();
+        let (size, overhead) = (buffer.batch.size(), buffer.batch.overhead());
         match (route, record.payload()) {
             (Route::Filter, _) | (_, None) => buffer.batch.filter(),
             (Route::Stage { source, .. }, Some(payload)) => {
@@ -62,7 +63,8 @@ impl Buffers {
                 buffer.batch.reject(&mut self.mapper, payload, &reason, source.as_deref(), &position);
             }
         }
-        self.size += buffer.batch.size() - before;
+        self.size += buffer.batch.size() - size;
+        self.overhead += buffer.batch.overhead() - overhead;
         self.since.get_or_insert_with(Instant::now);
     }
 
@@ -73,7 +75,7 @@ impl Buffers {
 
     #[inline]
     pub fn is_full(&self, budget: usize) -> bool {
-        self.size >= budget || self.mapper.cache_size() >= MAX_CACHE_BYTES
+        self.size >= budget || self.overhead + self.mapper.cache_size() >= MAX_OVERHEAD
     }
 
     /// Empties the buffers.
@@ -82,7 +84,7 @@ impl Buffers {
             tracing::warn!("{warning}");
         }
         self.mapper.trim();
-        (self.size, self.since) = (0, None);
+        (self.size, self.overhead, self.since) = (0, 0, None);
         self.open.iter_mut().filter_map(Option::take).collect()
     }
 }

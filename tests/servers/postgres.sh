@@ -7,7 +7,7 @@ postgres_bin() {
   local initdb
   for initdb in "$(command -v initdb || true)" /usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb; do
     if [ -x "$initdb" ]; then
-      dirname "$initdb"
+      dirname "$(readlink -f "$initdb")"
       return
     fi
   done

@@ -13,7 +13,8 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::{Cluster, Logs, Offsets, Partition, TIMEOUT, from_list, to_list};
+use super::logs::Logs;
+use super::{Cluster, Offsets, Partition, TIMEOUT, from_list, to_list};
 
 /// Given the committed offsets of newly assigned partitions, says where to start them. A partition
 /// that it leaves out starts at its beginning.
@@ -94,7 +95,7 @@ impl Member {
             consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
             Ok(Self { consumer })
         };
-        join().map_err(|error| cluster.failure("join a group on", &error))
+        join().map_err(|error| Cluster::setup_failure(&error))
     }
 
     /// An error means that this member cannot go on. librdkafka retries and logs all others itself.

@@ -1,6 +1,7 @@
 //! Kafka clients, set up so that nothing is committed or acknowledged ahead of the work.
 
 mod embedded;
+mod logs;
 mod member;
 mod offsets;
 mod producer;
@@ -10,13 +11,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 pub use embedded::Embedded;
+use logs::{LastError, Observer};
 pub use member::{Member, StartHook};
 pub use offsets::{Offsets, Partition, Watermarks, from_list, to_list};
 pub use producer::Producer;
+use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
-use rdkafka::{ClientConfig, ClientContext};
 
 use crate::config::{self, Config, UsageError};
 
@@ -99,16 +100,20 @@ impl Cluster {
     }
 
     /// A consumer that can ask about `group` without joining it.
-    fn observer(&self, group: &str, overrides: &[(&str, &str)]) -> Result<BaseConsumer<Logs>> {
+    fn observer(&self, group: &str, overrides: &[(&str, &str)]) -> Result<Observer> {
         let mut config = self.consumer_config(group);
         overrides.iter().for_each(|&(key, value)| _ = config.set(key, value));
-        config.create_with_context(Logs).map_err(|error| self.failure("set up a client for", &error))
+        config.create_with_context(LastError::default()).map_err(|error| Self::setup_failure(&error))
     }
 
     /// `doing` reads as in "cannot … Kafka".
-    pub fn failure(&self, doing: &str, error: &KafkaError) -> anyhow::Error {
+    pub fn failure(&self, doing: &str, cause: impl std::fmt::Display) -> anyhow::Error {
         let advice = "check that it is up, and kafka.brokers and kafka.properties";
-        anyhow!("cannot {doing} Kafka at {}: {}; {advice}", self.brokers, describe(error))
+        anyhow!("cannot {doing} Kafka at {}: {cause}; {advice}", self.brokers)
+    }
+
+    fn setup_failure(error: &KafkaError) -> anyhow::Error {
+        anyhow!("cannot set up a Kafka client: {}; check kafka.properties", describe(error))
     }
 }
 
@@ -119,24 +124,3 @@ pub(crate) fn describe(error: &KafkaError) -> String {
         other => other.to_string(),
     }
 }
-
-/// Passes librdkafka's logs on.
-struct Logs;
-
-impl ClientContext for Logs {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        // One set of properties serves producers and consumers, so each has some that it ignores.
-        // A failed connection is also reported as an error.
-        if !matches!(facility, "CONFWARN" | "FAIL") {
-            tracing::warn!("Kafka: {}", message.split_once("]: ").map_or(message, |(_, rest)| rest));
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        if !matches!(error.rdkafka_error_code(), Some(rdkafka::types::RDKafkaErrorCode::AllBrokersDown)) {
-            tracing::warn!("Kafka: {reason}");
-        }
-    }
-}
-
-impl ConsumerContext for Logs {}

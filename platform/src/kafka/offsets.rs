@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::{Cluster, Logs};
+use super::Cluster;
+use super::logs::Observer;
 use crate::config::StartFrom;
 
 /// A topic and a partition of it.
@@ -57,10 +58,10 @@ impl Watermarks {
 
 impl Cluster {
     /// The offsets that `wanted` stands for in every partition of those `topics` that exist.
-    fn list_offsets(&self, consumer: &BaseConsumer<Logs>, topics: &[String], wanted: Offset) -> Result<Offsets> {
+    fn list_offsets(&self, consumer: &Observer, topics: &[String], wanted: Offset) -> Result<Offsets> {
         let mut partitions = Vec::new();
         for topic in topics {
-            let ids = self.partitions(consumer.client(), topic)?.unwrap_or_default();
+            let ids = self.partitions(consumer, topic)?.unwrap_or_default();
             partitions.extend(ids.into_iter().map(|id| (topic.clone(), id)));
         }
         if partitions.is_empty() {
@@ -68,7 +69,7 @@ impl Cluster {
         }
         let ask =
             || from_list(&consumer.offsets_for_times(to_list(partitions.iter().map(|p| (p, wanted)))?, self.timeout)?);
-        self.patiently(ask).map_err(|error| self.failure("read offsets from", &error))
+        self.patiently(ask).map_err(|error| self.failure("read offsets from", error))
     }
 
     /// A new topic or group is refused for a moment, until its leader or coordinator is ready.
@@ -96,7 +97,7 @@ impl Cluster {
         let consumer = self.observer(group, &[("isolation.level", "read_uncommitted")])?;
         let list = || to_list(marks.ends.keys().map(|partition| (partition, Offset::Invalid)));
         self.patiently(|| from_list(&consumer.committed_offsets(list()?, self.timeout)?))
-            .map_err(|error| self.failure(&format!("read the offsets of the group {group} from"), &error))
+            .map_err(|error| self.failure(&format!("read the offsets of the group {group} from"), error))
     }
 
     /// Commits where a new group begins, so that a restart does not move that point.
@@ -114,7 +115,7 @@ impl Cluster {
             starts.extend(self.list_offsets(&consumer, topics, Offset::Offset((micros / 1000).max(0)))?);
         }
         let list = to_list(starts.iter().map(|(partition, &offset)| (partition, Offset::Offset(offset))))?;
-        consumer.commit(&list, CommitMode::Sync).map_err(|error| self.failure("set where to start on", &error))
+        consumer.commit(&list, CommitMode::Sync).map_err(|error| self.failure("set where to start on", error))
     }
 
     /// Hands `each` the committed records of one topic from `from` to its end, committing nothing.
@@ -132,7 +133,7 @@ impl Cluster {
             match consumer.poll(self.timeout) {
                 Some(Ok(message)) => each(message.payload().unwrap_or_default()),
                 Some(Err(KafkaError::PartitionEOF(ended))) => open.retain(|partition| partition.1 != ended),
-                Some(Err(error)) => return Err(self.failure("read from", &error)),
+                Some(Err(error)) => return Err(self.failure("read from", error)),
                 None => bail!("Kafka at {} stopped answering", self.brokers),
             }
         }

@@ -11,8 +11,9 @@ use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode;
 
+use super::logs::Logs;
 use super::member::exact;
-use super::{Cluster, Logs, Member, Offsets, TIMEOUT};
+use super::{Cluster, Member, Offsets, TIMEOUT};
 
 /// Keeps the first delivery that failed.
 #[derive(Default)]
@@ -61,9 +62,8 @@ impl Producer {
             config.set("transactional.id", id).set("transaction.timeout.ms", TIMEOUT.as_millis().to_string());
             config.remove("message.timeout.ms").remove("delivery.timeout.ms");
         }
-        let producer: ThreadedProducer<_> = config
-            .create_with_context(Deliveries::default())
-            .map_err(|error| cluster.failure("set up a client for", &error))?;
+        let producer: ThreadedProducer<_> =
+            config.create_with_context(Deliveries::default()).map_err(|error| Cluster::setup_failure(&error))?;
         if transactional_id.is_some() {
             let advice = "if these brokers have no transactions, set kafka.transactions: false";
             producer

@@ -3,18 +3,21 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rdkafka::ClientContext;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::Client;
+use rdkafka::consumer::Consumer;
 use rdkafka::types::RDKafkaErrorCode;
 
-use super::{Cluster, Logs};
+use super::Cluster;
+use super::logs::{Logs, Observer};
 
 impl Cluster {
     /// `None` if the topic does not exist, or has no leaders yet.
-    pub(super) fn partitions<C: ClientContext>(&self, client: &Client<C>, topic: &str) -> Result<Option<Vec<i32>>> {
-        let metadata =
-            client.fetch_metadata(Some(topic), self.timeout).map_err(|error| self.failure("reach", &error))?;
+    pub(super) fn partitions(&self, observer: &Observer, topic: &str) -> Result<Option<Vec<i32>>> {
+        let metadata = observer.fetch_metadata(Some(topic), self.timeout).map_err(|error| {
+            // The request only times out. Why, be it a refused connection, TLS or a login, waits in the queue.
+            (0..100).for_each(|_| _ = observer.poll(Duration::ZERO));
+            self.failure("reach", observer.context().last_error().unwrap_or_else(|| error.to_string()))
+        })?;
         let Some(found) = metadata.topics().first() else { return Ok(None) };
         match found.error().map(RDKafkaErrorCode::from) {
             None => Ok(Some(found.partitions().iter().map(|partition| partition.id()).collect())),
@@ -23,17 +26,12 @@ impl Cluster {
         }
     }
 
-    fn admin(&self) -> Result<AdminClient<Logs>> {
-        let config = self.client_config(&[("allow.auto.create.topics", "false")]);
-        config.create_with_context(Logs).map_err(|error| self.failure("set up a client for", &error))
-    }
-
     /// Those of `topics` that are missing. Fails if they could not be created.
     pub fn check_topics(&self, topics: &[String]) -> Result<Vec<String>> {
-        let (admin, mut missing) = (self.admin()?, Vec::new());
+        let (observer, mut missing) = (self.observer(&self.settings.uploader_group(), &[])?, Vec::new());
         for topic in topics {
-            if self.partitions(admin.inner(), topic)?.is_none() {
-                self.create(&admin, topic, true)?;
+            if self.partitions(&observer, topic)?.is_none() {
+                self.create(topic, true)?;
                 missing.push(topic.clone());
             }
         }
@@ -45,14 +43,14 @@ impl Cluster {
         if self.embedded {
             return Ok(());
         }
-        let admin = self.admin()?;
+        let observer = self.observer(&self.settings.uploader_group(), &[])?;
         for topic in topics {
-            if self.partitions(admin.inner(), &topic)?.is_some() {
+            if self.partitions(&observer, &topic)?.is_some() {
                 continue;
             }
-            self.create(&admin, &topic, false)?;
+            self.create(&topic, false)?;
             let deadline = Instant::now() + self.timeout;
-            while self.partitions(admin.inner(), &topic)?.is_none() {
+            while self.partitions(&observer, &topic)?.is_none() {
                 if Instant::now() > deadline {
                     bail!("the topic {topic} was created but the brokers do not list it yet; try again");
                 }
@@ -62,7 +60,9 @@ impl Cluster {
         Ok(())
     }
 
-    fn create(&self, admin: &AdminClient<Logs>, topic: &str, only_ask: bool) -> Result<()> {
+    fn create(&self, topic: &str, only_ask: bool) -> Result<()> {
+        let admin = self.client_config(&[]).create_with_context(Logs);
+        let admin: AdminClient<_> = admin.map_err(|error| Self::setup_failure(&error))?;
         let settings = &self.settings;
         let is_notices = topic == settings.notices_topic();
         let retention = if is_notices { Some(settings.notices_retention) } else { settings.events_retention };
@@ -76,7 +76,7 @@ impl Cluster {
         }
         let options = AdminOptions::new().request_timeout(Some(self.timeout)).operation_timeout(Some(self.timeout));
         let results = futures::executor::block_on(admin.create_topics([&new], &options.validate_only(only_ask)));
-        match results.map_err(|error| self.failure("create a topic on", &error))?.pop() {
+        match results.map_err(|error| self.failure("create a topic on", error))?.pop() {
             Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) => {}
             Some(Ok(_)) if only_ask => {}
             Some(Err((_, code))) => {

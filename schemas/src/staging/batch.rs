@@ -13,8 +13,6 @@ use crate::value::Value;
 /// A part that has more columns than this takes no more rows. That is above the column limit of
 /// most warehouses, and keeps the NULLs of a flood of new keys from growing with its square.
 const MAX_PART_COLUMNS: usize = 2048;
-/// What a column is taken to cost however few values it has: its builder, its Parquet pages, its place in the notice.
-const COLUMN_OVERHEAD: usize = 2048;
 
 /// Deliveries from Kafka. Those neither filtered nor rejected are for the uploader to settle.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +29,7 @@ pub struct Batch {
     open: HashMap<(NameId, Option<NameId>, bool), usize>,
     counts: Counts,
     size: usize,
+    columns: usize,
 }
 
 impl Batch {
@@ -69,7 +68,10 @@ impl Batch {
             *index = self.parts.len();
             self.parts.push(PartBuilder::new(row));
         }
-        self.size += self.parts[*index].append(row, position, self.counts.received);
+        let part = &mut self.parts[*index];
+        let columns_before = part.columns.len();
+        self.size += part.append(row, position, self.counts.received);
+        self.columns += part.columns.len() - columns_before;
         self.counts.received += 1;
     }
 
@@ -77,9 +79,14 @@ impl Batch {
         self.counts
     }
 
-    /// Roughly the memory held.
+    /// Roughly the memory that its values take.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// Roughly the memory that its columns take however few values they have: builders, Parquet pages, the notice.
+    pub fn overhead(&self) -> usize {
+        self.columns * 1024
     }
 
     /// The parts, which can be encoded side by side.
@@ -124,13 +131,12 @@ impl PartBuilder {
             [Value::Int(seq), Value::Text(topic), Value::Int(partition.into()), Value::Int(offset), Value::Time(time)];
         self.positions.iter_mut().zip(values).for_each(|(builder, value)| builder.push(Some(value)));
 
-        let (mut size, mut overhead) = (topic.len(), 0);
+        let mut size = topic.len();
         for (name, scope, kind, value) in row.cells() {
             let key = u64::from(name) << 16 | (kind as u64) << 8 | scope as u64;
             let place = *self.places.entry(key).or_insert_with(|| {
                 self.columns.push(PartColumn { name: row.name(name).to_string(), kind, scope, first_seq: seq });
                 self.builders.push(CellsBuilder::for_kind(kind));
-                overhead += COLUMN_OVERHEAD;
                 self.builders.len() as u32 - 1
             });
             let builder = &mut self.builders[place as usize];
@@ -148,6 +154,6 @@ impl PartBuilder {
         size += 6 * (self.columns.len() + POSITION_COLUMNS.len());
         self.rows += 1;
         self.size += size;
-        size + overhead
+        size
     }
 }

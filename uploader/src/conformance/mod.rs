@@ -1,1 +1,92 @@
+//! The behaviours that define a destination, each written once and run against every warehouse.
+//!
+//! A new warehouse joins by adding itself to [`Kind`] and to `suite!`. Real differences become
+//! methods of `Kind`; `postgres_only` holds what no other warehouse has.
 
+mod dedup;
+mod faults;
+mod postgres_only;
+mod rig;
+mod schema;
+mod values;
+
+use rig::{Rig, identify, page, track};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Postgres,
+    Sqlite,
+}
+
+impl Kind {
+    /// The destination's own keys. `folder` is new and empty.
+    fn keys(self, folder: &std::path::Path) -> String {
+        match self {
+            Self::Postgres => {
+                let url =
+                    std::env::var("TRANSLOAD_TEST_POSTGRES").expect("no PostgreSQL: run the tests with tests/run");
+                format!("type: postgres, url: '{url}'")
+            }
+            Self::Sqlite => format!("type: sqlite, url: 'sqlite://{}/warehouse.db'", folder.display()),
+        }
+    }
+
+    /// Makes the warehouse itself refuse rows of `table` whose `n` is 13.
+    fn refuse_13(self, table: &str) -> String {
+        match self {
+            Self::Postgres => format!("ALTER TABLE {table} ADD CONSTRAINT unlucky CHECK (n <> 13)"),
+            Self::Sqlite => {
+                format!(
+                    "CREATE TRIGGER no_{table} BEFORE INSERT ON {table} WHEN new.n = 13 BEGIN SELECT RAISE(ABORT, 'unlucky'); END"
+                )
+            }
+        }
+    }
+}
+
+macro_rules! suite {
+    ($($module:ident: $($test:ident)*;)*) => {
+        suite!(@for postgres Postgres $($($module $test)*)*);
+        suite!(@for sqlite Sqlite $($($module $test)*)*);
+    };
+    (@for $name:ident $kind:ident $($module:ident $test:ident)*) => {
+        mod $name {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$module::$test(super::Kind::$kind).await;
+            }
+        )*}
+    };
+}
+
+suite! {
+    dedup:
+        the_latest_wins_and_on_a_tie_the_one_staged_later
+        a_shared_id_is_one_row_in_tracks
+        a_notice_read_again_changes_nothing
+        append_keeps_resends_and_loads_each_file_once
+        records_are_replaced_by_record_id
+        users_do_not_depend_on_the_order_of_identifies
+        users_share_their_columns_with_identifies
+        any_batching_gives_the_rows_of_a_plain_model;
+    schema:
+        the_first_type_wins_and_the_rest_is_discarded_once
+        declared_types_come_first
+        a_users_own_alter_is_honoured
+        a_dropped_table_is_rebuilt
+        reserved_and_hostile_names_load
+        columns_past_the_limit_go_to_discards
+        tables_past_the_limit_go_to_rejects
+        an_id_that_does_not_fit_is_rejected
+        version_1_of_our_tables_still_opens;
+    values:
+        text_that_looks_like_framing_reads_back
+        every_type_reads_back
+        what_cannot_be_stored_is_discarded_and_the_row_loads;
+    faults:
+        a_refused_row_is_isolated_and_replaces_nothing
+        a_lost_reply_to_a_commit_doubles_nothing
+        a_stale_writer_changes_nothing
+        a_failing_table_holds_up_no_other
+        a_damaged_file_is_named_and_never_marked_loaded;
+}

@@ -1,0 +1,288 @@
+//! A pipeline of its own for each test: topics, groups, bucket, ledger and schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientConfig;
+use rdkafka::producer::{DefaultProducerContext, ThreadedProducer};
+use serde_json::{Value, json};
+use transload_schemas::sample;
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+fn server(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run the tests with tests/run"))
+}
+
+pub fn kafka() -> String {
+    server("TRANSLOAD_TEST_KAFKA")
+}
+
+pub fn postgres() -> String {
+    server("TRANSLOAD_TEST_POSTGRES")
+}
+
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// Standard output, of a command that must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// Asserts the exit code, and that standard error says each of `phrases`.
+    #[track_caller]
+    pub fn says(self, code: i32, phrases: &[&str]) -> Self {
+        assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);
+        phrases.iter().for_each(|phrase| assert!(self.stderr.contains(phrase), "no {phrase:?} in: {}", self.stderr));
+        self
+    }
+}
+
+fn output(command: &mut Command, input: &[u8]) -> Output {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    });
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+pub fn services(arguments: &[&str]) -> String {
+    output(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/services")).args(arguments), b"").ok()
+}
+
+/// One of Kafka's own command-line tools.
+pub fn kafka_tool(class: &str, arguments: &str) -> String {
+    services(&format!("kafka-tool {class} --bootstrap-server {} {arguments}", kafka()).split(' ').collect::<Vec<_>>())
+}
+
+pub fn producer(properties: &[(&str, &str)]) -> ThreadedProducer<DefaultProducerContext> {
+    let mut config = ClientConfig::new();
+    config.extend(properties.iter().map(|&(key, value)| (key.into(), value.into())));
+    config.set("bootstrap.servers", kafka()).set("enable.metrics.push", "false").create().unwrap()
+}
+
+#[track_caller]
+pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// `[loaded, duplicate, filtered, rejected, waiting]`, as `status` shows them with their sum.
+pub fn counts([loaded, duplicate, filtered, rejected, waiting]: [u64; 5]) -> Value {
+    let received = loaded + duplicate + filtered + rejected + waiting;
+    json!({"received": received, "loaded": loaded, "duplicate": duplicate, "filtered": filtered, "rejected": rejected, "waiting": waiting})
+}
+
+pub fn page(id: &str) -> String {
+    json!({"type": "page", "messageId": id}).to_string()
+}
+
+pub struct Pipeline {
+    /// The prefix of its topics, and its schema.
+    pub name: String,
+    folder: tempfile::TempDir,
+    processes: AtomicUsize,
+}
+
+impl Pipeline {
+    /// With no config at all.
+    pub fn bare() -> Self {
+        let letters = uuid::Uuid::new_v4().into_bytes().map(|byte| char::from(b'a' + byte % 26));
+        Self {
+            name: format!("test_{}", String::from_iter(letters)),
+            folder: tempfile::tempdir().unwrap(),
+            processes: 0.into(),
+        }
+    }
+
+    /// The source `web` into the destination `main`, which gets `destination` as further keys. `rest`
+    /// adds or replaces keys at the top.
+    pub fn new(destination: &str, rest: &str) -> Self {
+        let pipeline = Self::bare();
+        pipeline.configure(destination, rest);
+        pipeline
+    }
+
+    pub fn configure(&self, destination: &str, rest: &str) {
+        let config = format!(
+            "<<:\n  kafka: {{brokers: '${{KAFKA}}', prefix: '${{NAME}}'}}\n  http: {{admin: '127.0.0.1:0'}}\n  sources: {{web: {{}}}}\n  \
+             destinations: {{main: {{<<: &postgres {{type: postgres, url: '${{POSTGRES}}', namespace: '${{NAME}}'}}, {destination}}}}}\n{rest}"
+        );
+        fs::write(self.path("transload.yaml"), config).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_transload"));
+        command
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env_remove("TRANSLOAD_CONFIG")
+            .env("TRANSLOAD_LOG", "info,transload=debug");
+        command.env("KAFKA", kafka()).env("POSTGRES", postgres()).env("NAME", &self.name);
+        command
+    }
+
+    pub fn run_with(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Output {
+        output(&mut self.command(arguments), input.as_ref())
+    }
+
+    pub fn run(&self, arguments: &str) -> Output {
+        self.run_with(&arguments.split(' ').collect::<Vec<_>>(), "")
+    }
+
+    pub fn start(&self, arguments: &str) -> Process {
+        let log = self.path(&format!("process-{}.log", self.processes.fetch_add(1, Ordering::Relaxed)));
+        let mut command = self.command(&arguments.split(' ').collect::<Vec<_>>());
+        Process { child: command.stdout(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+    }
+
+    pub fn send(&self, events: impl IntoIterator<Item = String>) {
+        self.run_with(&["send", "-", "--source", "web"], Vec::from_iter(events).join("\n")).ok();
+    }
+
+    pub fn status(&self) -> Value {
+        self.run("status --json").json()["destinations"].take()
+    }
+
+    pub fn events(&self) -> Value {
+        self.status()["main"]["events"].take()
+    }
+
+    /// Through `psql`, so that the check does not rest on the code under test.
+    pub fn sql(&self, script: &str) -> String {
+        let mut psql = Command::new(services(&["path", "psql"]));
+        psql.args(["-XqAt", "-v", "ON_ERROR_STOP=1", &postgres()])
+            .env("PGOPTIONS", format!("-c search_path={}", self.name));
+        output(psql.env("PGCLIENTENCODING", "UTF8"), script.as_bytes()).ok()
+    }
+
+    fn tables(&self) -> Vec<String> {
+        let query = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema() AND tablename !~ '^_transload' ORDER BY 1";
+        self.sql(query).lines().map(String::from).collect()
+    }
+
+    /// Every table's columns and a digest of its rows, the time of the load aside.
+    pub fn fingerprint(&self) -> String {
+        let digests = self.tables().into_iter().map(|table| {
+            format!("SELECT '{table}', count(*), md5(string_agg(r, '' ORDER BY r)) FROM (SELECT (to_jsonb(t) - 'uuid_ts')::text AS r FROM {table} AS t) AS s;")
+        });
+        let columns = "SELECT table_name, column_name, data_type FROM information_schema.columns WHERE table_schema = current_schema() ORDER BY 1, 2";
+        self.sql(&(digests.collect::<String>() + columns))
+    }
+
+    /// Every table holds exactly the ids that these samples sent to it: once each or, if `resends`, once for each delivery.
+    #[track_caller]
+    pub fn assert_holds(&self, samples: impl Iterator<Item = sample::Sample>, resends: bool) {
+        let (mut want, mut users) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        for sample in samples.filter(|sample| resends || !sample.is_resend) {
+            match sample.table {
+                "identifies" => _ = users.insert(sample.user_id),
+                "pages" => {}
+                _ => want.entry("tracks").or_default().push(sample.message_id.clone()),
+            }
+            want.entry(sample.table).or_default().push(sample.message_id);
+        }
+        want.extend([
+            ("users", Vec::from_iter(users)),
+            ("rudder_discards", Vec::new()),
+            ("transload_rejects", Vec::new()),
+        ]);
+        assert_eq!(self.tables(), Vec::from_iter(want.keys().copied()));
+        for (table, mut ids) in want {
+            ids.sort();
+            let id = if table == "rudder_discards" { "row_id" } else { "id" };
+            let found = self.sql(&format!("SELECT {id} FROM {table} ORDER BY {id} COLLATE \"C\""));
+            assert!(
+                found == ids.join("\n"),
+                "{table} has {} rows and should have {}",
+                found.lines().count(),
+                ids.len()
+            );
+        }
+    }
+}
+
+/// Killed when dropped. Its log is shown if the test is failing.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, phrase: &str) {
+        wait_for(phrase, || self.log().contains(phrase));
+    }
+
+    /// The response of its admin server, headers included.
+    pub fn get(&self, path: &str) -> String {
+        self.wait_for_log("health and metrics at http://");
+        let log = self.log();
+        let address = log.split_once("health and metrics at http://").unwrap().1.lines().next().unwrap();
+        let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    pub fn wait_until_ready(&self) {
+        wait_for("readiness", || self.get("/readyz").starts_with("HTTP/1.1 200"));
+    }
+
+    pub fn signal(&self, name: &str) {
+        output(Command::new("bash").args(["-c", &format!("kill -{name} {}", self.child.id())]), b"").ok();
+    }
+
+    /// Its exit code.
+    pub fn wait(&mut self) -> i32 {
+        wait_for("the process to end", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code().unwrap()
+    }
+
+    pub fn terminate(&mut self) -> i32 {
+        self.signal("TERM");
+        self.wait()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("{}:\n{}", self.log.display(), self.log());
+        }
+    }
+}

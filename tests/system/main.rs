@@ -1,0 +1,8 @@
+//! The `transload` binary against real Kafka and PostgreSQL. Run with `tests/run`.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod bad_input;
+mod commands;
+mod delivery;
+mod harness;
+mod operations;

@@ -1,0 +1,155 @@
+//! Trouble stays local, and a retry doubles nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::json;
+use transload_warehouses::{
+    Answer, Change, Edit, Error, ErrorKind, Fence, Keys, Limits, Load, LoadRecord, Result, Table, Warehouse,
+};
+
+use super::{Kind, Rig, identify, page, track};
+
+pub async fn a_refused_row_is_isolated_and_replaces_nothing(kind: Kind) {
+    let mut rig = Rig::new(kind, "");
+    let sold = |id: &str, second, n: u32| track("Sold", id, second, json!({"n": n}));
+    rig.load(&[sold("stored", 1, 1), identify("u", "i1", 1, json!({"n": 1}))]).await;
+    rig.sql(&format!("{}; {}", kind.refuse_13("sold"), kind.refuse_13("identifies"))).await;
+
+    let mut events = Vec::from_iter((0..40).map(|n| sold(&format!("m{n}"), 1, n)));
+    events.extend([
+        sold("stored", 2, 13),
+        sold("twice", 1, 5),
+        sold("twice", 2, 13),
+        identify("u", "i2", 2, json!({"n": 13})),
+    ]);
+    assert_eq!(rig.load(&events).await, [40, 0, 4]);
+    assert_eq!(rig.sql("SELECT count(*) FROM sold").await, ["41"]);
+    assert_eq!(rig.sql("SELECT id, n FROM sold WHERE id IN ('stored', 'twice', 'm13')").await, ["stored|1", "twice|5"]);
+    assert_eq!(rig.sql("SELECT n FROM users").await, ["1"]);
+    let rejects = "SELECT table_name, kafka_offset FROM transload_rejects WHERE reason LIKE '%unlucky%' AND payload LIKE '%\"n\":13%'";
+    assert_eq!(rig.sql(rejects).await, ["identifies|45", "sold|15", "sold|42", "sold|44"]);
+}
+
+pub async fn a_lost_reply_to_a_commit_doubles_nothing(kind: Kind) {
+    let mut rig = Rig::new(kind, "dedup: append");
+    let files =
+        [rig.stage(&[track("Sold", "a", 1, json!({"n": 1})), track("Sold", "b", 1, json!({"n": "many"}))]).await];
+    let real = rig.warehouse.clone();
+    rig.warehouse = Arc::new(LosesReplies(real.clone()));
+    let (events, errors) = rig.try_upload(&files).await;
+    assert_eq!((events, errors.len()), ([0, 0, 0, 2], 2));
+
+    rig.warehouse = real;
+    assert_eq!(rig.upload(&files).await, [2, 0, 0]);
+    assert_eq!(rig.sql("SELECT id FROM sold UNION ALL SELECT id FROM tracks").await, ["a", "a", "b", "b"]);
+    assert_eq!(rig.discards().await, ["sold|b|n|many"]);
+}
+
+pub async fn a_stale_writer_changes_nothing(kind: Kind) {
+    let mut rig = Rig::new(kind, "");
+    rig.load(&[page("a", 1, json!({}))]).await;
+    let files = [rig.stage(&[page("b", 1, json!({})), track("New", "c", 1, json!({}))]).await];
+    let (stale, _successor) = (rig.take_over().await, rig.take_over().await);
+    let (events, errors) = rig.upload_under(&stale, &files).await.unwrap();
+    assert_eq!(events, [0, 0, 0, 2]);
+    assert_eq!(Vec::from_iter(errors.values().map(|error| error.kind)), [ErrorKind::Fenced; 3]);
+    assert_eq!(rig.sql("SELECT id FROM pages").await, ["a"]);
+    assert!(!rig.warehouse.tables(&rig.namespace).await.unwrap().contains(&"tracks".to_owned()));
+}
+
+pub async fn a_failing_table_holds_up_no_other(kind: Kind) {
+    let mut rig = Rig::new(kind, "dedup: append");
+    rig.load(&[page("p0", 1, json!({}))]).await;
+    rig.sql("CREATE VIEW cart_viewed AS SELECT 1 AS one").await;
+    let files = [rig
+        .stage(&[track("Cart Viewed", "a", 1, json!({})), track("Sold", "b", 1, json!({})), page("p1", 1, json!({}))])
+        .await];
+    let (events, errors) = rig.try_upload(&files).await;
+    assert_eq!((events, Vec::from_iter(errors.into_keys())), ([2, 0, 0, 1], vec!["cart_viewed".to_owned()]));
+
+    rig.sql("DROP VIEW cart_viewed").await;
+    assert_eq!(rig.upload(&files).await, [3, 0, 0]);
+    assert_eq!(rig.sql("SELECT id FROM tracks UNION ALL SELECT id FROM cart_viewed").await, ["a", "a", "b"]);
+}
+
+pub async fn a_damaged_file_is_named_and_never_marked_loaded(kind: Kind) {
+    let mut rig = Rig::new(kind, "");
+    let files = [
+        rig.stage(&[page("before", 1, json!({}))]).await,
+        rig.stage(&[page("damaged", 1, json!({}))]).await,
+        rig.stage(&[page("after", 1, json!({})), track("Sold", "other", 1, json!({}))]).await,
+    ];
+    let path = rig.folder.path().join(format!(".transload/bucket/{}.tar", files[1].id));
+    let sound = std::fs::read(&path).unwrap();
+    let mut flipped = sound.clone();
+    flipped[600] ^= 1;
+    for damaged in [Some(flipped), Some(sound[..700].to_vec()), None] {
+        damaged.map_or_else(|| std::fs::remove_file(&path), |bytes| std::fs::write(&path, bytes)).unwrap();
+        let (events, errors) = rig.try_upload(&files).await;
+        assert_eq!(events, [2, 0, 0, 2]);
+        let message = &errors["pages"].message;
+        assert!(message.contains(&files[1].id) && message.contains("events partition 0 offsets 1 to 1"), "{message}");
+    }
+    std::fs::write(&path, sound).unwrap();
+    assert_eq!(rig.upload(&files).await, [4, 0, 0]);
+}
+
+/// Every commit lands, and its reply does not.
+struct LosesReplies<T>(T);
+
+#[async_trait]
+impl Warehouse for LosesReplies<Arc<dyn Warehouse>> {
+    fn limits(&self) -> Limits {
+        self.0.limits()
+    }
+
+    async fn take_over(&self, fence: &Fence) -> Result<()> {
+        self.0.take_over(fence).await
+    }
+
+    async fn tables(&self, namespace: &str) -> Result<Vec<String>> {
+        self.0.tables(namespace).await
+    }
+
+    async fn describe(&self, namespace: &str, tables: &[&str]) -> Result<HashMap<String, Table>> {
+        self.0.describe(namespace, tables).await
+    }
+
+    async fn load_records(&self, namespace: &str, file_ids: &[&str]) -> Result<Vec<LoadRecord>> {
+        self.0.load_records(namespace, file_ids).await
+    }
+
+    async fn evolve(&self, fence: &Fence, change: &Change) -> Result<()> {
+        self.0.evolve(fence, change).await
+    }
+
+    async fn begin<'a>(&'a self, fence: &'a Fence, tables: &[&Table]) -> Result<Box<dyn Load + 'a>> {
+        Ok(Box::new(LosesReplies(self.0.begin(fence, tables).await?)))
+    }
+
+    async fn check(&self, namespace: &str) -> Result<()> {
+        self.0.check(namespace).await
+    }
+
+    async fn query(&self, namespaces: &[String], sql: &str) -> Result<Answer> {
+        self.0.query(namespaces, sql).await
+    }
+}
+
+#[async_trait]
+impl Load for LosesReplies<Box<dyn Load + '_>> {
+    async fn latest(&mut self, keys: Keys<'_>, columns: &[&str]) -> Result<Vec<Option<Vec<Option<i64>>>>> {
+        self.0.latest(keys, columns).await
+    }
+
+    async fn apply(&mut self, edits: &[Edit<'_>]) -> Result<()> {
+        self.0.apply(edits).await
+    }
+
+    async fn commit(self: Box<Self>, records: &[LoadRecord]) -> Result<()> {
+        self.0.commit(records).await?;
+        Err(Error::new(ErrorKind::Unavailable, "the connection was cut"))
+    }
+}

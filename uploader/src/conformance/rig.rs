@@ -1,0 +1,157 @@
+//! Stages events and uploads them, with no Kafka and no ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use transload_ledger::Events;
+use transload_platform::config::{Config, Destination};
+use transload_platform::storage::Bucket;
+use transload_platform::terminal::ProgressBar;
+use transload_schemas::mapping::{Category, Mapper, Position, Source};
+use transload_schemas::notice::{self, File, Notice, OffsetRange};
+use transload_schemas::staging::{Batch, StagingFile};
+use transload_warehouses::{Error, Fence, Warehouse};
+
+use super::Kind;
+use crate::load::{Loader, Progress};
+
+fn event(mut fields: Value, id: &str, second: u32) -> String {
+    fields["messageId"] = id.into();
+    fields["receivedAt"] = format!("2025-03-04T10:{:02}:{:02}.000Z", second / 60, second % 60).into();
+    fields.to_string()
+}
+
+/// A page, received so many seconds after 10:00.
+pub fn page(id: &str, second: u32, properties: Value) -> String {
+    event(json!({"type": "page", "properties": properties}), id, second)
+}
+
+pub fn track(name: &str, id: &str, second: u32, properties: Value) -> String {
+    event(json!({"type": "track", "event": name, "properties": properties}), id, second)
+}
+
+pub fn identify(user: &str, id: &str, second: u32, traits: Value) -> String {
+    event(json!({"type": "identify", "userId": user, "anonymousId": id, "traits": traits}), id, second)
+}
+
+pub struct Rig {
+    pub warehouse: Arc<dyn Warehouse>,
+    pub namespace: String,
+    pub folder: tempfile::TempDir,
+    destination: Destination,
+    bucket: Bucket,
+    next_offset: i64,
+}
+
+impl Rig {
+    /// A new namespace. `keys` are added to the destination's.
+    pub fn new(kind: Kind, keys: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let text =
+            format!("kafka: {{brokers: unused}}\ndestinations: {{main: {{{}, {keys}}}}}", kind.keys(folder.path()));
+        let config = Config::parse(&text, folder.path(), &|_| None).unwrap();
+        let destination = config.destinations["main"].clone();
+        Self {
+            warehouse: crate::open_warehouse(&destination).unwrap(),
+            namespace: format!("test_{}", uuid::Uuid::new_v4().simple()),
+            bucket: Bucket::open(&config.storage_of(&destination)).unwrap(),
+            destination,
+            folder,
+            next_offset: 0,
+        }
+    }
+
+    /// Writes one staging file.
+    pub async fn stage(&mut self, events: &[impl AsRef<str>]) -> Notice {
+        let mut mapper = Mapper::new(self.destination.flavour(), "main", self.destination.mapping.clone());
+        let source = Source { id: "web".into(), source_type: "test".into(), category: Category::Cloud };
+        let (mut batch, first) = (Batch::default(), self.next_offset);
+        for event in events {
+            let position = Position { topic: "events", partition: 0, offset: self.next_offset, time: 0 };
+            batch.stage(&mut mapper, event.as_ref().as_bytes(), &source, &position);
+            self.next_offset += 1;
+        }
+        let (counts, id) = (batch.counts(), uuid::Uuid::now_v7().to_string());
+        let parts = batch.into_parts().into_iter().map(|part| part.encode().unwrap()).collect();
+        let StagingFile { bytes, parts, manifest } = StagingFile::pack(parts, 0).unwrap();
+        let file = File { path: format!("{id}.tar"), length: bytes.len() as i64, manifest, parts };
+        self.bucket.put(&file.path, bytes).await.unwrap();
+        let mut notice = Notice {
+            version: notice::VERSION,
+            id,
+            destination: "main".into(),
+            warehouse: self.destination.address(),
+            namespace: self.namespace.clone(),
+            staged_at: 0,
+            oldest_record_at: 0,
+            counts,
+            offsets: vec![OffsetRange { topic: "events".into(), partition: 0, first, last: self.next_offset - 1 }],
+            file: Some(file),
+        };
+        Notice::decode(&notice.encode().unwrap()).unwrap()
+    }
+
+    pub async fn take_over(&self) -> Fence {
+        let fence = Fence { namespace: self.namespace.clone(), token: uuid::Uuid::new_v4().to_string() };
+        self.warehouse.take_over(&fence).await.unwrap();
+        fence
+    }
+
+    /// Returns the files' events as `[loaded, duplicate, rejected, waiting]`, and the tables' errors.
+    pub async fn upload_under(
+        &self,
+        fence: &Fence,
+        files: &[Notice],
+    ) -> Result<([i64; 4], BTreeMap<String, Error>), Error> {
+        let loader = Arc::new(Loader::new(self.warehouse.clone(), self.bucket.clone(), &self.destination, 256 << 20));
+        let mut progress = Progress::new(BTreeSet::new(), ProgressBar::hidden());
+        let settled = loader.load(fence, files.to_vec(), &mut progress).await?;
+        assert_eq!(settled.len(), files.len());
+        let mut sums = [0; 4];
+        for Events { received, loaded, duplicate, filtered, rejected, waiting } in settled {
+            assert_eq!(received, loaded + duplicate + filtered + rejected + waiting);
+            sums.iter_mut().zip([loaded, duplicate, rejected, waiting]).for_each(|(sum, count)| *sum += count);
+        }
+        Ok((sums, progress.errors))
+    }
+
+    pub async fn try_upload(&self, files: &[Notice]) -> ([i64; 4], BTreeMap<String, Error>) {
+        self.upload_under(&self.take_over().await, files).await.unwrap()
+    }
+
+    /// An upload that must succeed. Returns `[loaded, duplicate, rejected]`.
+    pub async fn upload(&self, files: &[Notice]) -> [i64; 3] {
+        let ([loaded, duplicate, rejected, waiting], errors) = self.try_upload(files).await;
+        assert!(errors.is_empty() && waiting == 0, "{errors:?}");
+        [loaded, duplicate, rejected]
+    }
+
+    /// Stages one file and uploads it.
+    pub async fn load(&mut self, events: &[impl AsRef<str>]) -> [i64; 3] {
+        let file = self.stage(events).await;
+        self.upload(&[file]).await
+    }
+
+    /// Sorted rows, each with `|` between its values and `-` for NULL.
+    pub async fn sql(&self, query: &str) -> Vec<String> {
+        let answer = self.warehouse.query(std::slice::from_ref(&self.namespace), query).await.unwrap();
+        let text = |cell: &Option<(_, String)>| cell.as_ref().map_or("-", |(_, text)| text).to_owned();
+        let mut rows: Vec<_> = answer.rows.iter().map(|row| Vec::from_iter(row.iter().map(text)).join("|")).collect();
+        rows.sort();
+        rows
+    }
+
+    pub async fn discards(&self) -> Vec<String> {
+        self.sql("SELECT table_name, row_id, column_name, column_value FROM rudder_discards").await
+    }
+
+    /// The types of some columns, with `-` for one that is missing.
+    pub async fn types(&self, table: &str, columns: &str) -> String {
+        let table = &self.warehouse.describe(&self.namespace, &[table]).await.unwrap()[table];
+        let types = columns
+            .split(' ')
+            .map(|name| table.column(name).map_or("-".into(), |column| column.column_type.to_string()));
+        types.collect::<Vec<_>>().join(" ")
+    }
+}

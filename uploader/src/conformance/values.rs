@@ -1,0 +1,65 @@
+//! Values arrive as they were sent, or leave a discard.
+
+use serde_json::json;
+
+use super::{Kind, Rig, page};
+
+pub const FRAMING: [&str; 10] = ["\\N", "NULL", "\"", "'", "a\tb", "x\n\\.\ny", "\r\n", " ", "\\", "日本語 🎉,"];
+
+pub async fn text_that_looks_like_framing_reads_back(kind: Kind) {
+    let mut rig = Rig::new(kind, "");
+    // They serve as ids too, which take another road to the warehouse.
+    let events = FRAMING.map(|text| page(&format!("{text}."), 1, json!({"v": text})));
+    for want in [[10, 0, 0], [0, 10, 0]] {
+        assert_eq!(rig.load(&events).await, want);
+    }
+    let mut want = FRAMING.map(|text| format!("{text}.|{text}"));
+    want.sort();
+    assert_eq!(rig.sql("SELECT id, v FROM pages").await, want);
+
+    // Empty text stays distinct from NULL.
+    rig.load(&[r#"{"type":"track"}"#, r#"{"type":"track","event":"E"}"#]).await;
+    assert_eq!(rig.sql("SELECT event, event_text FROM tracks").await, ["e|E", "|-"]);
+}
+
+pub async fn every_type_reads_back(kind: Kind) {
+    let mut rig = Rig::new(kind, "mapping: {json_paths: [page.properties.j, page.properties.k]}");
+    let properties = r#"{"b":false,"i":9007199254740993,"m":-9223372036854775808,"f":-0.015625,"a":[1,"x"],"j":["é"],"k":1.50,
+        "t":"2025-03-04T10:20:30.123456+01:00","first":"0001-01-01","last":"9999-12-31T23:59:59.999Z"}"#;
+    rig.load(&[format!(r#"{{"type":"page","properties":{properties}}}"#)]).await;
+    assert_eq!(rig.types("pages", "b i f a j t").await, "boolean int float string json datetime");
+    assert_eq!(
+        rig.sql("SELECT b, i, m, f, a, j, k, t, first, last FROM pages").await,
+        [concat!(
+            r#"false|9007199254740993|-9223372036854775808|-0.015625|[1,"x"]|["é"]|1.50|"#,
+            "2025-03-04T09:20:30.123456Z|0001-01-01T00:00:00.000Z|9999-12-31T23:59:59.999Z"
+        )]
+    );
+    assert_eq!(rig.discards().await, [""; 0]);
+}
+
+pub async fn what_cannot_be_stored_is_discarded_and_the_row_loads(kind: Kind) {
+    let mut rig = Rig::new(kind, "mapping: {json_paths: [page.properties.j]}");
+    let properties = r#"{"s":"a\u0000b","h":"hi \ud83d","j":["\u0000"],"big":9223372036854775808,"huge":1e400,"tiny":1e-99999,
+        "t":"2025-02-30","far":"12024-01-01T00:00:00Z"}"#;
+    let events = [
+        page("a", 1, json!({"far": "2025-01-01"})),
+        format!(r#"{{"type":"page","messageId":"b","properties":{properties}}}"#),
+    ];
+    assert_eq!(rig.load(&events).await, [2, 0, 0]);
+    let stored = rig.sql("SELECT s, h, j, big, huge, tiny, t, far FROM pages WHERE id = 'b'").await;
+    assert_eq!(stored, ["a\u{fffd}b|hi \u{fffd}|[\"\u{fffd}\"]|-|-|-|-|-"]);
+    assert_eq!(
+        rig.sql("SELECT column_name, column_value FROM rudder_discards").await,
+        [
+            "big|9223372036854775808",
+            "far|12024-01-01T00:00:00Z",
+            "huge|1e400",
+            r"h|hi \ud83d",
+            r#"j|["\u0000"]"#,
+            r"s|a\u0000b",
+            "tiny|1e-99999",
+            "t|2025-02-30"
+        ]
+    );
+}
