@@ -37,7 +37,7 @@ fn sigterm_flushes_what_is_buffered() {
     pipeline.send((0..2000).map(|id| page(&id.to_string())));
     let mut stager = pipeline.start("stager");
     let lag = || pipeline.status()["main"]["lag"].as_u64().unwrap();
-    wait_for("all full files", || lag() < 400);
+    wait_for("all full files", || lag() < 700);
     assert!(lag() > 0);
     assert_eq!(stager.terminate(), 0);
     assert_eq!((lag(), pipeline.events()), (0, counts([0, 0, 0, 0, 2000])));

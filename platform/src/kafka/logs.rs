@@ -1,6 +1,7 @@
 //! What becomes of librdkafka's logs and connection errors.
 
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -8,9 +9,12 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode;
 
-/// It only follows the errors that say why.
-fn is_summary(error: &KafkaError) -> bool {
-    error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown)
+/// In an outage every client reports every attempt to connect. The process logs one in this time.
+const QUIET_TIME: Duration = Duration::from_secs(10);
+static LAST_CONNECTION_ERROR: Mutex<Option<Instant>> = Mutex::new(None);
+
+fn without_thread(message: &str) -> &str {
+    message.split_once("]: ").map_or(message, |(_, rest)| rest)
 }
 
 /// Passes them on to our log.
@@ -21,21 +25,31 @@ impl ClientContext for Logs {
         // One set of properties serves producers and consumers, so each has some that it ignores. A failed
         // connection is also reported as an error, and a producer's id is asked for until it comes.
         if !matches!(facility, "CONFWARN" | "FAIL" | "GETPID") {
-            tracing::warn!("Kafka: {}", message.split_once("]: ").map_or(message, |(_, rest)| rest));
+            tracing::warn!("Kafka: {}", without_thread(message));
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if !is_summary(&error) {
-            tracing::warn!("Kafka: {reason}");
+        use RDKafkaErrorCode::{AllBrokersDown, Authentication, BrokerTransportFailure, Resolve, SSL};
+        match error.rdkafka_error_code() {
+            Some(AllBrokersDown) => return,
+            Some(BrokerTransportFailure | Resolve | SSL | Authentication) => {
+                let mut last = LAST_CONNECTION_ERROR.lock().unwrap_or_else(PoisonError::into_inner);
+                if last.is_some_and(|at| at.elapsed() < QUIET_TIME) {
+                    return;
+                }
+                *last = Some(Instant::now());
+            }
+            _ => {}
         }
+        tracing::warn!("Kafka: {reason}");
     }
 }
 
 /// A short-lived consumer that only asks questions.
 pub(super) type Observer = BaseConsumer<LastError>;
 
-/// Keeps the last error, for the message of a request that fails.
+/// Keeps why the last connection failed, for the message of a request that times out.
 #[derive(Default)]
 pub(super) struct LastError(Mutex<Option<String>>);
 
@@ -46,13 +60,13 @@ impl LastError {
 }
 
 impl ClientContext for LastError {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        if !is_summary(&error) {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.to_owned());
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        if facility == "FAIL" {
+            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(without_thread(message).to_owned());
         }
     }
+
+    fn error(&self, _: KafkaError, _: &str) {}
 }
 
 impl ConsumerContext for LastError {}
