@@ -124,3 +124,18 @@ async fn services_that_start_together_migrate_once_and_an_older_one_stops() {
         assert!(error.contains("version 99, from a newer Transload"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn version_1_still_opens() {
+    sqlx::any::install_default_drivers();
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite://{}/ledger.sqlite", folder.path().display());
+    let mut connection = AnyConnection::connect(&format!("{url}?mode=rwc")).await.unwrap();
+    sqlx::raw_sql(include_str!("../samples/v1.sql")).execute(&mut connection).await.unwrap();
+
+    let ledger = Ledger::open(&url, "shop.staged").await.unwrap();
+    assert_eq!(ledger.totals().await.unwrap()["main"].events, Events { received: 1, waiting: 1, ..Events::default() });
+    assert_eq!(ledger.next_offsets().await.unwrap(), [(0, 2)].into());
+    assert_eq!(waiting(&ledger, 1).await[0].notice.file.as_ref().unwrap().parts[0].table, "pages");
+    assert_eq!(ledger.histories().await.unwrap()[&target()].failure.as_ref().unwrap().attempts, 1);
+}

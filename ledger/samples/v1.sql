@@ -1,0 +1,72 @@
+-- A SQLite ledger of version 1, with one file waiting behind a failed upload.
+BEGIN TRANSACTION;
+CREATE TABLE transload_files (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    pipeline TEXT NOT NULL,
+    file_id TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    notice_partition BIGINT NOT NULL,
+    notice_offset BIGINT NOT NULL,
+    notice BLOB NOT NULL,
+    notice_size BIGINT NOT NULL,
+    times_read BIGINT NOT NULL,
+    oldest_record_at BIGINT NOT NULL,
+    received BIGINT NOT NULL,
+    filtered BIGINT NOT NULL,
+    loaded BIGINT NOT NULL,
+    duplicate BIGINT NOT NULL,
+    rejected BIGINT NOT NULL,
+    waiting BIGINT NOT NULL,
+    UNIQUE (pipeline, file_id)
+);
+INSERT INTO "transload_files" VALUES(1,'shop.staged','01a2abfd-de73-7294-9537-031cc50a0ead','main','web',0,0,X'024830316132616266642D646537332D373239342D393533372D303331636335306130656164086D61696E3A706F7374677265733A2F2F3132372E302E302E313A312F6576656E747306776562C8CAE7FAFADBB106E0DD9EF9FADBB106020000021673686F702E6576656E74730000000002B4017765622F7275646465722D77617265686F7573652D73746167696E672D6C6F67732F6D61696E2F323032362D31322D32352F30316132616266642D646537332D373239342D393533372D3033316363353061306561642E74617280508030DE0CC698AEF61F020A706167657300000002EA018008BE1CBCB692B516120469640E02001672656365697665645F61740400000E73656E745F6174040200246F726967696E616C5F74696D657374616D700402001274696D657374616D7004020022636F6E746578745F736F757263655F69640E000026636F6E746578745F736F757263655F747970650E00002C636F6E746578745F64657374696E6174696F6E5F69640E000030636F6E746578745F64657374696E6174696F6E5F747970650E00000000',407,1,1798181869574000,1,0,0,0,0,1);
+CREATE TABLE transload_leases (
+    namespace_key TEXT PRIMARY KEY,
+    holder TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE TABLE transload_ledger (version BIGINT NOT NULL);
+INSERT INTO "transload_ledger" VALUES(1);
+CREATE TABLE transload_namespaces (
+    pipeline TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    started_at BIGINT,
+    failure TEXT,
+    PRIMARY KEY (pipeline, destination, namespace)
+);
+INSERT INTO "transload_namespaces" VALUES('shop.staged','main','web',1798181871271005,'{"attempts":1,"since":1798181872781396,"retry_at":1798181930808123,"aborted":false,"error":"error communicating with database: Connection refused (os error 111); check that the warehouse is up and that the destination''s `url` is right","tables":[],"through_seq":0}');
+CREATE TABLE transload_offsets (
+    pipeline TEXT NOT NULL,
+    notice_partition BIGINT NOT NULL,
+    next_offset BIGINT NOT NULL,
+    PRIMARY KEY (pipeline, notice_partition)
+);
+INSERT INTO "transload_offsets" VALUES('shop.staged',0,2);
+CREATE TABLE transload_upload_tables (
+    upload_id TEXT NOT NULL,
+    table_name TEXT NOT NULL,
+    row_count BIGINT NOT NULL,
+    discards BIGINT NOT NULL,
+    duration BIGINT NOT NULL,
+    error TEXT,
+    PRIMARY KEY (upload_id, table_name)
+);
+CREATE TABLE transload_uploads (
+    upload_id TEXT PRIMARY KEY,
+    pipeline TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    attempt BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    started_at BIGINT NOT NULL,
+    finished_at BIGINT,
+    error TEXT
+);
+INSERT INTO "transload_uploads" VALUES('01a2abfd-dea7-7071-881b-5449d03cf68b','shop.staged','main','web',1,'failed',1798181871271005,1798181872781397,'error communicating with database: Connection refused (os error 111); check that the warehouse is up and that the destination''s `url` is right');
+CREATE INDEX transload_files_waiting ON transload_files (pipeline, destination, namespace, seq) WHERE waiting > 0;
+CREATE INDEX transload_uploads_running ON transload_uploads (pipeline, destination, namespace) WHERE state = 'running';
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('transload_files',1);
+COMMIT;
