@@ -135,7 +135,7 @@ fn fit_value<'a>(kind: Kind, value: Value<'a>, column: &Column) -> Fit<'a> {
         }
         (Type::Int | Type::Float, Type::Float, _) => fit_float(text(), column.bounds),
         (_, Type::String | Type::Text, _) => fit_text(text(), column.bounds),
-        (Type::Array(have), Type::Array(want), _) if have == want => fit_json(text()),
+        (Type::Array(have), Type::Array(want), _) if have == want => fit_array(text(), *want),
         (Type::Array(_), _, _) => (Stored::Null, mismatch()),
         (_, Type::Json, _) => fit_json(Value::Text(&text()).to_json(from).into()),
         _ => (Stored::Null, mismatch()),
@@ -184,6 +184,22 @@ fn fit_text(mut text: Cow<str>, bounds: Bounds) -> Fit {
         loss = Some(TOO_LONG.into());
     }
     (Stored::Text(text), loss)
+}
+
+/// An array is stored whole or not at all.
+fn fit_array(json: Cow<str>, of: Type) -> Fit {
+    let (element, reason): (fn(&str) -> Option<String>, _) = match of {
+        Type::Int => (|text| Some(Decimal::parse(text)?.truncated()?.to_string()), OUT_OF_RANGE),
+        Type::Datetime => {
+            (|text| Some(Value::Time(time::parse(text.trim_matches('"'))?).to_json(Type::Datetime)), IMPOSSIBLE)
+        }
+        _ => return fit_json(json),
+    };
+    // Neither a number nor a time holds a comma.
+    match json.trim_matches(['[', ']']).split(',').map(element).collect::<Option<Vec<_>>>() {
+        Some(elements) => (Stored::Text(format!("[{}]", elements.join(",")).into()), None),
+        None => (Stored::Null, Some(reason.into())),
+    }
 }
 
 fn fit_json(json: Cow<str>) -> Fit {

@@ -66,6 +66,14 @@ impl<'a> Decimal<'a> {
     }
 }
 
+/// Whether two spellings are of one number. Very long ones count as different, which bounds the work.
+pub(crate) fn equal(a: &str, b: &str) -> bool {
+    let parse = |text| Some(text).filter(|text: &&str| text.len() <= 100).and_then(Decimal::parse);
+    let (Some(a), Some(b)) = (parse(a), parse(b)) else { return false };
+    let same_digits = |(first, last)| a.negative == b.negative && (last..=first).all(|at| a.digit(at) == b.digit(at));
+    a.span() == b.span() && a.span().is_none_or(same_digits)
+}
+
 /// What the mapping makes of a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Number {

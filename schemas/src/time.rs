@@ -44,14 +44,22 @@ pub fn parse(text: &str) -> Option<i64> {
 #[inline]
 pub(crate) fn read(text: &str) -> Reading {
     let bytes = text.as_bytes();
-    if bytes.len() < 10 || (bytes[4] != b'-' && bytes[5] != b'-') {
+    // The upper bound leaves room for 70 digits after the seconds.
+    if !(10..=100).contains(&bytes.len()) || (bytes[4] != b'-' && bytes[5] != b'-') {
         return Reading::Text;
     }
     Cursor(text).datetime().unwrap_or(Reading::Text)
 }
 
+/// When an event happened by our clock, if it has no `timestamp`: the sender's clock is taken to be as
+/// wrong at `original` as it was at `sent`.
+pub fn corrected(received: i64, sent: Option<i64>, original: Option<i64>) -> i64 {
+    let corrected = original.map(|original| received - (sent.unwrap_or(received) - original));
+    corrected.filter(|micros| RANGE.contains(micros)).unwrap_or(received)
+}
+
 /// Reads an event's own times, for which more spellings count than for a property.
-pub(crate) fn parse_loosely(text: &str) -> Option<i64> {
+pub fn parse_loosely(text: &str) -> Option<i64> {
     parse(text).or_else(|| parse_other_spellings(text.trim()).filter(|micros| RANGE.contains(micros)))
 }
 

@@ -114,6 +114,7 @@ pub struct Source {
     pub name: Option<String>,
     #[serde(rename = "type")]
     pub source_type: Option<String>,
+    #[serde(deserialize_with = "values::category")]
     pub category: Category,
     pub write_keys: Vec<Secret>,
     pub topic: Option<String>,

@@ -10,7 +10,7 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 pub use keys::*;
 use serde::Deserialize;
@@ -85,7 +85,7 @@ impl Config {
     /// Fills in the embedded defaults and makes paths absolute.
     fn complete(&mut self, folder: &Path) {
         let data_dir = if self.data_dir.as_os_str().is_empty() { Path::new(".transload") } else { &self.data_dir };
-        self.data_dir = folder.join(data_dir).components().collect();
+        self.data_dir = resolve(folder, data_dir);
         if self.sources.is_empty() {
             self.sources.insert("events".into(), Source::default());
         }
@@ -104,7 +104,7 @@ impl Config {
         for url in own.chain([self.ledger.as_mut(), self.storage.as_mut().map(|storage| &mut storage.url)]).flatten() {
             for scheme in ["sqlite://", "file://"] {
                 if let Some(path) = url.0.strip_prefix(scheme).filter(|path| !path.is_empty()) {
-                    *url = local_url(scheme, &folder.join(path).components().collect::<PathBuf>());
+                    *url = local_url(scheme, &resolve(folder, Path::new(path)));
                 }
             }
         }
@@ -151,6 +151,19 @@ impl Config {
 fn named<'a, T>(what: &str, name: &str, all: &'a BTreeMap<String, T>) -> Result<&'a T, String> {
     let suggestion = || deserialize::suggestion(name, all.keys().map(String::as_str));
     all.get(name).ok_or_else(|| format!("no {what} is called `{name}`; {}", suggestion()))
+}
+
+/// Without `.` and `..`, so that two spellings of one file compare equal.
+fn resolve(folder: &Path, path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in folder.join(path).components() {
+        if component == Component::ParentDir && !resolved.is_symlink() {
+            resolved.pop();
+        } else {
+            resolved.push(component);
+        }
+    }
+    resolved
 }
 
 fn local_url(scheme: &str, path: &Path) -> Secret {

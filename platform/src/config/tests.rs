@@ -80,10 +80,16 @@ fn mistakes_name_the_line_and_the_fix_and_no_secret() {
         (destination("mapping: {skipTracksTable: true}"), "did you mean `skip_tracks_table`?"),
         (destination("dedup: append"), "line 4: destinations.main.dedup: `append` needs Kafka transactions"),
         (
-            destination("url: sqlite://a\n  twin: {type: sqlite, url: 'sqlite://./a'}"),
+            destination("url: sqlite://a\n  twin: {type: sqlite, url: 'sqlite://./b/../a'}"),
             "line 5: destinations.twin: the source `events` reaches",
         ),
         ("[".repeat(100), "nested too deeply"),
+        ("sources: {crm: {category: Cloud}}".to_owned(), "did you mean `cloud`?"),
+        (
+            "sources: {a: {write_keys: [hunter2]}, b: {write_keys: [hunter2]}}".to_owned(),
+            "`a` has one of these keys too",
+        ),
+        (destination("url: 'sqlite://~/a.db'"), "${HOME}"),
     ] {
         let error = parse(&text).unwrap_err();
         assert!(error.contains(want) && !error.contains("hunter2"), "{error}");

@@ -66,9 +66,25 @@ pub(super) fn validate(config: &Config) -> Result<(), Fault> {
     }
     check_storage(config.storage.as_ref(), &["storage"])?;
 
-    let mut readers = HashMap::new();
+    let (mut readers, mut write_keys) = (HashMap::new(), HashMap::new());
     for (id, source) in &config.sources {
         require(!id.chars().any(char::is_control), &["sources", id], "a source's id cannot hold control characters")?;
+        for write_key in source.write_keys.iter().map(Secret::expose) {
+            let key = ["sources", id, "write_keys"];
+            require(
+                !write_key.trim().is_empty() && !write_key.contains(':'),
+                &key,
+                "a key cannot be blank or hold a `:`",
+            )?;
+            require(
+                source.topic.is_none(),
+                &key,
+                "a source is fed over HTTP or from its own `topic`; make it two sources",
+            )?;
+            if let Some(other) = write_keys.insert(write_key, id) {
+                return Err(fault(&key, format!("the source `{other}` has one of these keys too; give each its own")));
+            }
+        }
         let Some(topic) = &source.topic else { continue };
         let key = ["sources", id, "topic"];
         check_name(topic, &key)?;
@@ -117,7 +133,12 @@ fn check_destination(config: &Config, name: &str, destination: &Destination) -> 
     check_name(name, &["destinations", name])?;
     match destination.destination_type {
         DestinationType::Postgres => check_postgres_url(destination.url(), &key("url"), "")?,
-        DestinationType::Sqlite => require(is_sqlite_url(destination.url()), &key("url"), "expected sqlite://FILE")?,
+        DestinationType::Sqlite => {
+            let url = destination.url();
+            let is_file = is_sqlite_url(url) && !url.contains("/~/") && !url.ends_with("/:memory:");
+            require(is_file, &key("url"), "expected sqlite://FILE, with ${HOME} for the home folder")?;
+            require(url != config.ledger_url().expose(), &key("url"), "this file is the ledger; choose another")?;
+        }
     }
     check_storage(destination.storage.as_ref(), &key("storage"))?;
     for id in destination.sources.iter().flatten() {

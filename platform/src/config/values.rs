@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::de::Error;
+use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
+use transload_schemas::mapping::Category;
 
 /// Text that may hold a password. It shows in no log or message.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
@@ -47,6 +48,16 @@ pub(super) fn staging_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result
         let bytes = text.parse::<bytesize::ByteSize>().ok()?.as_u64();
         (1000..=1 << 30).contains(&bytes).then_some(bytes as usize)
     })
+}
+
+/// Other categories are allowed and mean nothing, but a near miss would quietly turn off dedup by `recordId`.
+pub(super) fn category<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Category, D::Error> {
+    const MEANINGFUL: &[&str] = &["cloud", "singer-protocol"];
+    let given = String::deserialize(deserializer)?;
+    if MEANINGFUL.iter().any(|name| *name != given && strsim::levenshtein(name, &given.to_lowercase()) <= 2) {
+        return Err(D::Error::unknown_variant(&given, MEANINGFUL));
+    }
+    Category::deserialize(given.into_deserializer())
 }
 
 /// An address to listen on.

@@ -5,7 +5,7 @@ use super::{Field, PathId, Paths};
 /// How deep objects and arrays may nest, the event itself included.
 pub const MAX_DEPTH: usize = 128;
 /// How long a dotted key path may be, in bytes. It bounds the work of naming a column.
-const MAX_PATH_LENGTH: usize = 8192;
+const MAX_PATH_LENGTH: usize = 4096;
 const MAX_EVENT_BYTES: usize = 256 << 20;
 
 /// Why a record is not an event's JSON.

@@ -126,22 +126,23 @@ impl<'a> Envelope<'a> {
         }
     }
 
-    fn time(&self, field: Field, parse: fn(&str) -> Option<i64>, otherwise: i64) -> (Time<'a>, bool) {
+    /// The field's instant if it has one, and its token if that could not be read.
+    fn time(&self, field: Field, parse: fn(&str) -> Option<i64>) -> (Option<i64>, Option<&'a Token>) {
         let token = self.get(field);
         let read = token.and_then(|token| parse(&self.document.string(token)?));
-        (Time { micros: read.unwrap_or(otherwise), unread: token.filter(|_| read.is_none()) }, read.is_some())
+        (read, token.filter(|_| read.is_none()))
     }
 
     pub fn received_at(&self, record_time: i64) -> Time<'a> {
-        self.time(Field::ReceivedAt, time::parse, record_time.clamp(*time::RANGE.start(), *time::RANGE.end())).0
+        let (read, unread) = self.time(Field::ReceivedAt, time::parse);
+        Time { micros: read.unwrap_or(record_time.clamp(*time::RANGE.start(), *time::RANGE.end())), unread }
     }
 
-    /// `sentAt`, `originalTimestamp` and `timestamp`, the last corrected for the sender's clock if it is missing.
+    /// `sentAt`, `originalTimestamp` and `timestamp`.
     pub fn client_times(&self, received: i64) -> [Time<'a>; 3] {
-        let (sent, _) = self.time(Field::SentAt, time::parse_loosely, received);
-        let (original, has_original) = self.time(Field::OriginalTimestamp, time::parse_loosely, received);
-        let corrected = Some(received - (sent.micros - original.micros));
-        let corrected = corrected.filter(|micros| has_original && time::RANGE.contains(micros));
-        [sent, original, self.time(Field::Timestamp, time::parse_loosely, corrected.unwrap_or(received)).0]
+        let fields = [Field::SentAt, Field::OriginalTimestamp, Field::Timestamp];
+        let [sent, original, timestamp] = fields.map(|field| self.time(field, time::parse_loosely));
+        [(sent, received), (original, received), (timestamp, time::corrected(received, sent.0, original.0))]
+            .map(|((read, unread), otherwise)| Time { micros: read.unwrap_or(otherwise), unread })
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Event<'a> {
     pub cells: &'a mut Cells,
     /// By scope, the columns that count toward the limit.
     pub counts: [usize; 3],
+    /// How many values have been flattened, whether or not each got a column.
+    pub keys: usize,
     /// Whether the value just read had half a surrogate pair.
     pub repaired: bool,
 }
@@ -53,6 +55,7 @@ pub(super) fn map(
         cache,
         cells,
         counts: [0; 3],
+        keys: 0,
         repaired: false,
     };
 
@@ -88,7 +91,7 @@ impl<'a> Event<'a> {
             self.fix(names.id, Scope::Twin, Some(message_id));
             let record_id = self.record_id()?;
             let text = self.cells.value(self.document.text, record_id.data).to_string();
-            let text = self.cells.store(Value::Text(&text));
+            let text = self.plain_string(&text);
             self.fix(names.record_id, Scope::Twin, Some(text));
         } else {
             let message_id = self.message_id(Scope::Both, position)?;
@@ -97,7 +100,7 @@ impl<'a> Event<'a> {
         }
         self.common(Scope::Both, Scope::Both, position);
         let EventTable { table, event } = self.event_name(names.event_text, Scope::Both);
-        let event = Scalar { kind: self.string_kind(&event), ..self.cells.store(Value::Text(&event)) };
+        let event = self.plain_string(&event);
         self.fix(names.event, Scope::Both, Some(event));
         self.flatten(Field::Properties, Scope::Main);
         self.flatten(Field::UserProperties, Scope::Main);
@@ -272,7 +275,7 @@ impl<'a> Event<'a> {
     }
 
     fn check_width(&self, tables: Tables, added_table: bool) -> Result<(), MapError> {
-        if self.cells.list.len() > MAX_COLUMNS {
+        if self.keys.max(self.cells.list.len()) > MAX_COLUMNS {
             return Err(MapError::FarTooManyColumns);
         }
         let own = |scope: Scope, counts: bool| if counts { self.counts[scope as usize] } else { 0 };

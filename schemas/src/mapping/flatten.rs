@@ -6,7 +6,7 @@ use super::cells::{Cell, Holder, NameId, Scalar};
 use super::envelope::EventType;
 use super::event::Event;
 use crate::flavour::Flavour;
-use crate::json::{Field, PathId, Paths, Tag, Token};
+use crate::json::{self, Field, PathId, Paths, Tag, Token};
 use crate::names::hash_suffix;
 use crate::staging::Scope;
 use crate::value::{Kind, Value};
@@ -58,7 +58,8 @@ impl<'a> Event<'a> {
             if self.document.is_blank(member) || (top_of_context && member.field == Field::Configured) {
                 continue;
             }
-            if self.cells.list.len() > MAX_COLUMNS {
+            self.keys += usize::from(member.tag != Tag::Object);
+            if self.keys > MAX_COLUMNS {
                 return;
             }
             let scalar = if self.is_json(member.path) {
@@ -71,7 +72,8 @@ impl<'a> Event<'a> {
                 && member.field == Field::Traits
                 && let Some(text) = self.spelled_out(member)
             {
-                let data = self.cells.store(Value::Text(&text)).data;
+                let (data, repaired) = self.cells.make(|made| json::unescape(&text, made));
+                self.repaired = repaired;
                 self.string(data)
             } else {
                 self.walk(member, depth + 1, walk);
@@ -102,12 +104,15 @@ impl<'a> Event<'a> {
     }
 
     /// The text of an object that JavaScript made by spreading a string: `{"0":"v","1":"i","2":"p"}`.
+    /// It is still escaped, so that the two halves of an emoji can join.
     fn spelled_out(&self, object: &Token) -> Option<String> {
         let mut characters = Vec::new();
         for member in self.document.members(object) {
             let key = self.document.paths.key(member.path);
             let index = key.parse::<usize>().ok().filter(|index| index.to_string() == key)?;
-            characters.push((index, self.document.string(member)?.parse::<char>().ok()?));
+            self.document.string(member)?.parse::<char>().ok()?;
+            let raw = self.document.raw(member);
+            characters.push((index, &raw[1..raw.len() - 1]));
         }
         characters.sort_unstable();
         let first = characters.first().map(|&(index, _)| index).filter(|&index| index <= 1)?;

@@ -64,8 +64,13 @@ impl Event<'_> {
         }
     }
 
+    /// Text that is a string even if it looks like a date.
+    pub(super) fn plain_string(&mut self, text: &str) -> Scalar {
+        Scalar { kind: self.string_kind(text), ..self.cells.store(Value::Text(text)) }
+    }
+
     #[inline(always)]
-    pub(super) fn string_kind(&self, text: &str) -> Kind {
+    fn string_kind(&self, text: &str) -> Kind {
         let long = text.len() > REDSHIFT_STRING_UNITS
             && self.settings.flavour == Flavour::Redshift
             && text.encode_utf16().count() > REDSHIFT_STRING_UNITS;
@@ -83,17 +88,24 @@ impl Event<'_> {
 
     /// Whether two cells say the same, however they are spelled.
     pub(super) fn same(&self, a: Scalar, b: Scalar) -> bool {
-        let meaning = |scalar: Scalar| {
-            let value = self.cells.value(self.document.text, scalar.data);
-            let column_type = scalar.kind.column_type();
-            match value {
-                Value::Text(text) if column_type == Some(Type::Datetime) => {
-                    (column_type, time::parse(text).map_or(value, Value::Time))
+        let column_type = a.kind.column_type();
+        column_type == b.kind.column_type()
+            && match [a, b].map(|scalar| self.cells.value(self.document.text, scalar.data)) {
+                [a, b] if a == b => true,
+                [a, b] if column_type == Some(Type::Datetime) => instant(a).is_some() && instant(a) == instant(b),
+                [Value::Text(a), Value::Text(b)] if matches!(column_type, Some(Type::Int | Type::Float)) => {
+                    number::equal(a, b)
                 }
-                _ => (column_type, value),
+                _ => false,
             }
-        };
-        meaning(a) == meaning(b)
+    }
+}
+
+fn instant(value: Value) -> Option<i64> {
+    match value {
+        Value::Time(micros) => Some(micros),
+        Value::Text(text) => time::parse(text),
+        _ => None,
     }
 }
 

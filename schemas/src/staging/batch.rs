@@ -131,17 +131,23 @@ impl PartBuilder {
             [Value::Int(seq), Value::Text(topic), Value::Int(partition.into()), Value::Int(offset), Value::Time(time)];
         self.positions.iter_mut().zip(values).for_each(|(builder, value)| builder.push(Some(value)));
 
-        let mut size = topic.len();
+        let (mut size, mut repeats) = (topic.len(), 0);
         for (name, scope, kind, value) in row.cells() {
-            let key = u64::from(name) << 16 | (kind as u64) << 8 | scope as u64;
-            let place = *self.places.entry(key).or_insert_with(|| {
-                self.columns.push(PartColumn { name: row.name(name).to_string(), kind, scope, first_seq: seq });
-                self.builders.push(CellsBuilder::for_kind(kind));
-                self.builders.len() as u32 - 1
-            });
-            let builder = &mut self.builders[place as usize];
-            // A column that already has this row's value is being offered a second note; the first is kept.
-            let Some(missing) = self.rows.checked_sub(builder.len()) else { continue };
+            let mut key = u64::from(name) << 32 | (kind as u64) << 2 | scope as u64;
+            let (place, missing) = loop {
+                let place = *self.places.entry(key).or_insert_with(|| {
+                    self.columns.push(PartColumn { name: row.name(name).to_string(), kind, scope, first_seq: seq });
+                    self.builders.push(CellsBuilder::for_kind(kind));
+                    self.builders.len() as u32 - 1
+                }) as usize;
+                if let Some(missing) = self.rows.checked_sub(self.builders[place].len()) {
+                    break (place, missing);
+                }
+                // A row can have several discards under one name, and each needs a column.
+                repeats += 1;
+                key += repeats << 8;
+            };
+            let builder = &mut self.builders[place];
             if missing > 0 {
                 builder.push_nulls(missing);
             }

@@ -219,14 +219,16 @@ fn zero_bytes_and_half_emoji_are_replaced_and_recorded() {
 
 #[test]
 fn clickhouse_arrays_are_typed_on_request() {
-    let event = r#"{"type":"page","properties":{"a":[1,2],"b":[1,2.5],"c":[true],"d":["2025-03-04"],"e":[1,"x"]}}"#;
+    let event = r#"{"type":"page","properties":{"a":[1,2],"b":[1,2.5],"c":[true],"d":["2025-03-04"],"e":[1,"x"],"f":[1,1e21]}}"#;
     check(
         &lines_on("clickhouse", json!({"clickhouse_arrays": true}), event),
         &[
             "pages.a array(int) [1,2]",
             "pages.b array(float) [1,2.5]",
             "pages.c array(boolean) [true]",
-            r#"pages.d array(datetime) ["2025-03-04"]"#,
+            r#"pages.d array(datetime) ["2025-03-04T00:00:00.000Z"]"#,
+            "pages.f array(int) null",
+            r#"discard pages.f "[1,1e21]""#,
             r#"pages.e array(string) [1,"x"]"#,
         ],
     );
@@ -250,4 +252,20 @@ fn limits_are_refused_with_their_reason() {
     assert!(error("[]").contains("not an object"));
     assert!(error(r#"{"type":"teleport"}"#).contains("teleport"));
     assert!(lines(r#"{"type":"merge"}"#).is_empty());
+}
+
+#[test]
+fn a_key_given_many_times_loses_no_value() {
+    let rescued = format!("pages.a__{} int 1", short_hash("properties.a"));
+    let discards = [r#"discard pages.a "2""#, r#"discard pages.a "3""#, r#"discard pages.a "4""#];
+    check(&page(r#"{"a":1,"a":2,"a":3,"a":4,"a":5}"#), &[&["pages.a int 5", &rescued][..], &discards].concat());
+    check(&page(r#"{"p_x":1.5,"pX":1.50}"#), &["pages.p_x float 1.50"]);
+    let repeats = vec![r#""a":1"#; 20_000].join(",");
+    assert!(error(&format!(r#"{{"type":"page","properties":{{{repeats}}}}}"#)).contains("10000"));
+}
+
+#[test]
+fn spelled_out_traits_join_the_halves_of_an_emoji() {
+    let event = r#"{"type":"page","context":{"traits":{"0":"h","1":"\ud83d","2":"\ude00"}}}"#;
+    check(&lines(event), &[r#"pages.context_traits string "h😀""#]);
 }
