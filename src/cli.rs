@@ -26,7 +26,7 @@ pub struct Cli {
 pub enum Command {
     /// Run sample events, or a file of your own, through the whole pipeline, with no server
     Demo {
-        /// Events as JSON Lines; `-` is standard input
+        /// A file of events, a folder or a bucket prefix of them, or `-` for standard input
         file: Option<PathBuf>,
     },
     /// Write a commented config to start from
@@ -35,13 +35,15 @@ pub enum Command {
     Check,
     /// Run all services in one process
     Run(Service),
+    /// Take events from SDKs over HTTP
+    Ingest,
     /// Turn the events topic into staging files and notices
     Stager(Service),
     /// Load staging files into the warehouses
     Uploader(Service),
     /// Produce a file of events to Kafka
     Send {
-        /// Events as JSON Lines; `-` is standard input
+        /// A file of events, a folder or a bucket prefix of them, or `-` for standard input
         file: PathBuf,
         /// The source's id; optional when there is only one
         #[arg(long, value_name = "ID")]
@@ -55,6 +57,12 @@ pub enum Command {
         /// Mapping options and `source_category`, such as '{"skip_tracks_table": true}'
         #[arg(long, value_name = "JSON", default_value = "{}")]
         options: String,
+        /// A JavaScript transformation to run first
+        #[arg(long, value_name = "FILE")]
+        transform: Option<PathBuf>,
+        /// The source's id, as the script sees it
+        #[arg(long, value_name = "ID", default_value = "map")]
+        source: String,
     },
     /// Run a query on a destination
     Sql {

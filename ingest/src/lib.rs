@@ -1,7 +1,11 @@
-//! Ways into the events topic.
+//! Ways into the events topic: the HTTP tracking API, and files.
 
-mod reader;
+mod batch;
+mod files;
+mod http;
+mod paced;
 mod send;
 
-pub use reader::open;
+pub use files::{Input, decode, inputs};
+pub use http::Ingest;
 pub use send::{Sender, Sent};

@@ -1,26 +1,22 @@
-//! Produces a file of events, one record for each.
+//! Produces files of events, one record for each event.
 
-use std::io::{BufRead, Read};
-use std::time::{Duration, Instant};
+use std::io::BufRead;
 
 use anyhow::{Context, Result, ensure};
-use rdkafka::error::KafkaError;
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::BaseRecord;
-use rdkafka::types::RDKafkaErrorCode;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use transload_platform::config::Config;
-use transload_platform::kafka::{Cluster, Producer, SOURCE_HEADER};
+use serde::Serialize;
+use transload_platform::config::{Config, Format, UsageError};
+use transload_platform::kafka::Cluster;
 use transload_platform::terminal::{self, ProgressBar};
+use transload_schemas::object::{self, Object};
 
-/// A longer line is skipped without being held in memory. Kafka's own limit is usually 1 MB.
-const MAX_LINE_BYTES: u64 = 64 << 20;
-/// How far ahead of the stagers we may get on the embedded broker, which forgets all but the last 5 MB.
-const EMBEDDED_WINDOW: usize = 4 << 20;
-const EMBEDDED_PATIENCE: Duration = Duration::from_secs(120);
+use crate::batch::{Envelope, record_key};
+use crate::files::{Splitter, Value};
+use crate::paced::{Paced, headers};
+
 /// After so many complaints about lines, further ones are only counted.
 const MAX_COMPLAINTS: u64 = 100;
+const SEND_AGAIN: &str =
+    "some events were not acknowledged; send the file again, as events with a messageId load only once";
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Sent {
@@ -32,128 +28,92 @@ pub struct Sent {
     pub not_sent: u64,
 }
 
-/// What keeps one person's events in one partition, and so in order.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Identity<'a> {
-    #[serde(borrow)]
-    user_id: Option<&'a RawValue>,
-    anonymous_id: Option<&'a RawValue>,
-    record_id: Option<&'a RawValue>,
-    message_id: Option<&'a RawValue>,
-}
-
-impl<'a> Identity<'a> {
-    fn key(&self) -> Option<&'a [u8]> {
-        let ids = [self.user_id, self.anonymous_id, self.record_id, self.message_id].into_iter().flatten();
-        ids.map(|id| id.get().trim_matches('"').as_bytes()).find(|id| (1..1024).contains(&id.len()))
-    }
-}
-
 /// Sends the events of one source.
 pub struct Sender<'a> {
-    cluster: &'a Cluster,
-    producer: Producer,
+    producer: Paced,
     source_id: &'a str,
-    topic: String,
-    /// The stagers' groups to wait for, on the embedded broker.
-    groups: Vec<String>,
-    bytes_ahead: usize,
+    /// A source of plain records may well have a field called `batch`.
+    takes_batches: bool,
     counts: Sent,
     bar: ProgressBar,
 }
 
 impl<'a> Sender<'a> {
     /// Creates the source's topic if it is missing.
-    pub fn new(config: &Config, cluster: &'a Cluster, source_id: &'a str) -> Result<Self> {
-        let topic = config.topic_of(config.source(source_id)?);
-        cluster.ensure_topics([topic.clone()])?;
-        let readers =
-            config.destinations.iter().filter(|(_, to)| cluster.is_embedded() && config.topics_of(to).contains(&topic));
+    pub fn new(config: &Config, cluster: &Cluster, source_id: &'a str) -> Result<Self> {
+        let source = config.source(source_id)?;
+        ensure!(
+            source.format == Format::Json,
+            UsageError(format!("the source {source_id} takes Avro, and `send` sends JSON"))
+        );
+        let producer = Paced::new(config, cluster, config.topic_of(source))?;
         Ok(Self {
-            cluster,
-            producer: Producer::new(cluster, None)?,
+            producer,
             source_id,
-            groups: readers.map(|(name, _)| cluster.settings.stager_group(name)).collect(),
-            topic,
-            bytes_ahead: 0,
+            takes_batches: source.table.is_none(),
             counts: Sent::default(),
             bar: terminal::progress("sending", None),
         })
     }
 
-    /// Sends each line that is not blank, unchanged. `name` is what messages call the input.
-    pub fn send_lines(&mut self, name: &str, mut input: impl BufRead) -> Result<()> {
-        let mut line = Vec::new();
-        for number in 1_u64.. {
-            line.clear();
-            let unreadable = || format!("cannot read {name} at line {number}");
-            match input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).with_context(unreadable)? as u64 {
-                0 => break,
-                MAX_LINE_BYTES if !line.ends_with(b"\n") => {
-                    input.skip_until(b'\n').with_context(unreadable)?;
-                    self.too_large(name, number);
+    /// `name` is what messages call the input. The inner error is the input's; what came before it is sent.
+    pub fn send_all(&mut self, name: &str, input: impl BufRead) -> Result<Result<()>> {
+        let mut values = Splitter::new(input);
+        loop {
+            match values.next_value() {
+                Ok(Some(Value { line, bytes: Some(bytes) })) => self.send(bytes, name, line)?,
+                Ok(Some(Value { line, bytes: None })) => self.too_large(name, line),
+                Ok(None) => return Ok(Ok(())),
+                Err(error) => {
+                    return Ok(Err(error).with_context(|| format!("cannot read {name} past line {}", values.line())));
                 }
-                _ if line.trim_ascii().is_empty() => {}
-                _ => self.send(line.trim_ascii(), name, number)?,
             }
+        }
+    }
+
+    /// Sends an event, or those of a batch or an array, which starts at `line` of `name`.
+    pub fn send(&mut self, value: &[u8], name: &str, mut line: u64) -> Result<()> {
+        let text = str::from_utf8(value).unwrap_or_default();
+        let object = Object::parse(text);
+        let list = match &object {
+            Some(body) => body
+                .get("batch")
+                .filter(|_| self.takes_batches && body.get("type").is_none())
+                .and_then(object::elements),
+            None => object::elements(text).filter(|elements| elements.iter().any(|element| element.starts_with('{'))),
+        };
+        let Some(list) = list else { return self.send_event(value, object.as_ref(), name, line) };
+
+        let (envelope, mut counted) = (object.as_ref().map(Envelope::of).unwrap_or_default(), 0);
+        for json in list {
+            let start = json.as_ptr().addr() - text.as_ptr().addr();
+            line += text[std::mem::replace(&mut counted, start)..start].matches('\n').count() as u64;
+            let mut event = Object::parse(json);
+            event.iter_mut().for_each(|event| envelope.apply(event));
+            let merged = event.as_ref().map(Object::to_json);
+            self.send_event(merged.as_deref().unwrap_or(json).as_bytes(), event.as_ref(), name, line)?;
         }
         Ok(())
     }
 
-    /// Sends one event, which is at `line` of `name`.
-    pub fn send(&mut self, event: &[u8], name: &str, line: u64) -> Result<()> {
-        let identity = serde_json::from_slice::<Identity>(event).ok().filter(|_| event.starts_with(b"{"));
-        let headers =
-            OwnedHeaders::new_with_capacity(1).insert(Header { key: SOURCE_HEADER, value: Some(self.source_id) });
-        let mut record = BaseRecord::to(&self.topic).payload(event).headers(headers);
-        record.key = identity.as_ref().and_then(Identity::key);
-        match self.producer.send(record) {
-            Err(KafkaError::MessageProduction(RDKafkaErrorCode::MessageSizeTooLarge)) => {
-                self.too_large(name, line);
-                return Ok(());
-            }
-            sent => sent.map_err(|error| self.failure(&error))?,
+    fn send_event(&mut self, payload: &[u8], event: Option<&Object>, name: &str, line: u64) -> Result<()> {
+        let key = event.and_then(record_key);
+        if !self.producer.send(payload, key.as_deref(), headers(self.source_id, None)).context(SEND_AGAIN)? {
+            self.too_large(name, line);
+            return Ok(());
         }
-        // A key given twice is refused above, but is no obstacle to loading.
-        if identity.is_none() && !(event.starts_with(b"{") && serde_json::from_slice::<&RawValue>(event).is_ok()) {
+        if event.is_none() {
             self.counts.unreadable += 1;
             self.complain(name, line, "not a JSON object; it will be kept in transload_rejects");
         }
         self.counts.sent += 1;
         self.bar.inc(1);
-        self.bytes_ahead += event.len() + 100;
-        if self.bytes_ahead > EMBEDDED_WINDOW && !self.groups.is_empty() {
-            self.wait()?;
-        }
         Ok(())
     }
 
     /// Returns once Kafka has acknowledged every event and, on the embedded broker, once they are staged.
     pub fn finish(mut self) -> Result<Sent> {
-        self.wait().map(|()| self.counts)
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        self.producer.flush().map_err(|error| self.failure(&error))?;
-        self.bytes_ahead = 0;
-        let started = Instant::now();
-        for group in &self.groups {
-            let marks = self.cluster.watermarks(std::slice::from_ref(&self.topic))?;
-            while marks.left(&self.cluster.committed(group, &marks)?) > 0 {
-                ensure!(
-                    started.elapsed() < EMBEDDED_PATIENCE,
-                    "the events are not being staged; see the log of `transload run`"
-                );
-                std::thread::sleep(Duration::from_millis(50));
-            }
-        }
-        Ok(())
-    }
-
-    fn failure(&self, error: &KafkaError) -> anyhow::Error {
-        let again = "some events were not acknowledged; send the file again, as events with a messageId load only once";
-        self.cluster.failure("send to", error).context(again)
+        self.producer.wait_until_staged().context(SEND_AGAIN).map(|()| self.counts)
     }
 
     fn too_large(&mut self, name: &str, line: u64) {
@@ -164,7 +124,7 @@ impl<'a> Sender<'a> {
 
     fn complain(&self, name: &str, line: u64, what: &str) {
         if self.counts.unreadable + self.counts.not_sent <= MAX_COMPLAINTS {
-            tracing::warn!("{name}, line {line}: {what}");
+            tracing::warn!("{}, line {line}: {what}", name.escape_debug());
         }
     }
 }

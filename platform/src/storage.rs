@@ -1,12 +1,14 @@
 //! The bucket that holds staging files: S3, GCS, Azure or a local folder.
 
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
+use futures::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
@@ -14,6 +16,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig};
+use tokio::runtime::Handle;
 
 use crate::config::Storage;
 
@@ -119,6 +122,24 @@ impl Bucket {
         read.await.with_context(|| format!("cannot read it from {}", self.name))
     }
 
+    /// The paths of all objects, sorted; just `""` if the URL itself names one.
+    pub async fn list(&self) -> Result<Vec<String>> {
+        let paths = self.store.list(None).map_ok(|object| object.location.to_string()).try_collect::<Vec<_>>().await;
+        let mut paths = paths.map_err(without_signature).with_context(|| format!("cannot list {}", self.name))?;
+        if paths.is_empty() && self.store.head(&Path::default()).await.is_ok() {
+            paths.push(String::new());
+        }
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// For a thread that may block. It reads in ranges, so a slow reader outlasts no request's timeout.
+    pub fn blocking_reader(&self, path: &str) -> Result<impl Read + Send + use<>> {
+        let (runtime, store, path) = (Handle::current(), self.store.clone(), self.locate(path)?);
+        let size = runtime.block_on(store.head(&path)).map_err(without_signature)?.size;
+        Ok(ObjectReader { runtime, store, path, left: 0..size, chunk: Bytes::new().reader() })
+    }
+
     async fn delete(&self, path: &str) -> Result<()> {
         self.store.delete(&self.locate(path)?).await.map_err(without_signature)
     }
@@ -134,6 +155,26 @@ impl Bucket {
         }
         anyhow::ensure!(read == ["ch", "ck"], "{} did not return what was written to it", self.name);
         Ok(())
+    }
+}
+
+struct ObjectReader {
+    runtime: Handle,
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    left: Range<u64>,
+    chunk: bytes::buf::Reader<Bytes>,
+}
+
+impl Read for ObjectReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.chunk.get_ref().is_empty() && !self.left.is_empty() {
+            let range = self.left.start..self.left.end.min(self.left.start + (8 << 20));
+            self.left.start = range.end;
+            let chunk = self.runtime.block_on(self.store.get_range(&self.path, range));
+            self.chunk = chunk.map_err(|error| io::Error::other(without_signature(error)))?.reader();
+        }
+        self.chunk.read(buffer)
     }
 }
 

@@ -41,6 +41,7 @@ pub fn fit<'a>(staged: &Staged, find: impl Fn(&str) -> Option<&'a Column>) -> (R
             (Kind::Unusable, _) => UNUSABLE,
             (Kind::Repaired, _) => REPAIRED,
             (_, None) => NO_COLUMN,
+            (_, Some(column)) if column.bounds == Bounds::Generated => "the column is generated",
             (_, Some(column)) => {
                 let place = *places.entry(column.name.as_str()).or_insert(groups.len());
                 groups.resize_with(groups.len().max(place + 1), || (column, Vec::new()));

@@ -44,7 +44,7 @@ impl Flavour {
     }
 
     /// The value of the `context_destination_type` column.
-    pub(crate) fn destination_type(self) -> &'static str {
+    pub fn destination_type(self) -> &'static str {
         match self {
             Self::Sqlite => "SQLITE",
             Self::Mysql => "MYSQL",

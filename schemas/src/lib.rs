@@ -2,6 +2,7 @@
 //!
 //! Everything here is a plain function of its arguments: no I/O, no tokio, no clock.
 
+pub mod avro;
 pub mod coerce;
 pub mod flavour;
 mod json;
@@ -9,9 +10,12 @@ pub mod mapping;
 pub mod names;
 pub mod notice;
 pub mod number;
+pub mod object;
 pub mod own_tables;
 pub mod preview;
+pub mod records;
 pub mod rows;
+pub mod rules;
 pub mod sample;
 pub mod staging;
 pub mod time;

@@ -57,7 +57,9 @@ impl Naming {
             name.insert(0, '_');
         }
         let escaped_groups = name == "_groups" && self.flavour.is_reserved("groups");
-        let taken = name == "tracks" || escaped_groups || own_tables::ALL.contains(&name.as_str());
+        let taken = name == "tracks" || escaped_groups || own_tables::ALL.contains(&name.as_str())
+// Those tables' indexes have names too.
+|| name.starts_with("_transload_");
         self.with_suffix(&name, if taken { "__event" } else { "" })
     }
 }

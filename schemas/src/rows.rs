@@ -237,6 +237,8 @@ pub enum Bounds {
     Characters(usize),
     /// A decimal with at most so many digits before the point, and rounded to so many after it.
     Digits(i64, i64),
+    /// Nothing: the warehouse computes its values.
+    Generated,
     /// Text that spells a UUID.
     Uuid,
     /// A 32-bit float.

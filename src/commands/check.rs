@@ -25,6 +25,7 @@ impl Check {
 }
 
 pub async fn run(config: &Config, json: bool) -> Result<()> {
+    transload_stager::check_files(config)?;
     let own_config = config.clone();
     let kafka = tokio::task::spawn_blocking(move || kafka(&own_config));
     let destinations = config.destinations.iter().map(async |(name, destination)| {
@@ -40,6 +41,9 @@ pub async fn run(config: &Config, json: bool) -> Result<()> {
         Check::new("kafka", kafka.await?),
         Check::new("ledger", ledger.map(|_| "open and up to date".into())),
     ];
+    for (source, answers) in transload_stager::check_registries(config).await {
+        checks.push(Check::new(format!("schema registry of {source}"), answers.map(|()| "answers".into())));
+    }
     checks.extend(destinations.into_iter().flatten());
 
     let failed: Vec<_> = checks.iter().filter(|check| !check.ok).map(|check| check.name.as_str()).collect();

@@ -1,12 +1,12 @@
 //! `demo`: the real stager and uploader, on the embedded broker, a local folder and SQLite.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
-use transload_ingest::{Sender, Sent};
+use transload_ingest::{Input, Sender};
 use transload_platform::admin::Health;
 use transload_platform::config::{Config, DEFAULT_FILE};
 use transload_platform::kafka::{Cluster, Embedded};
@@ -33,11 +33,12 @@ const SAMPLE_FAULTS: [&str; 2] = [
 ];
 
 pub async fn run(config_file: Option<&Path>, events: Option<PathBuf>, json: bool) -> Result<()> {
-    let input = events.as_deref().map(send::open).transpose()?;
     // Only the folder is taken from a config, so that the demo never touches a real pipeline.
     let data_dir = config_file.map(|file| Config::load(Some(file))).transpose()?.map(|config| config.data_dir);
     let config_file = start_afresh(&data_dir.unwrap_or_else(|| ".transload".into()).join("demo"))?;
     let config = Arc::new(Config::load(Some(&config_file))?);
+    let inputs =
+        events.map(|events| tokio::task::block_in_place(|| transload_ingest::inputs(&config, &events))).transpose()?;
     let (broker, ledger) = (Embedded::start(&config)?, super::open_ledger(&config).await?);
     let (cluster, health, staged) = (broker.cluster.clone(), Health::default(), CancellationToken::new());
 
@@ -54,15 +55,14 @@ pub async fn run(config_file: Option<&Path>, events: Option<PathBuf>, json: bool
     let (own_config, staged) = (config.clone(), staged.drop_guard());
     let sending = tokio::task::spawn_blocking(move || {
         let _staged = staged;
-        send_events(&own_config, &cluster, input)
+        send_events(&own_config, &cluster, inputs)
     });
     let (sent, staging, loading) = tokio::join!(sending, stagers.run(), uploader.run());
-    let sent = sent??;
+    let unsent = sent??;
     super::fail_with(staging.into_iter().chain(loading))?;
 
     report(&config, &config_file, &transload_uploader::status::status(&config, &ledger).await?, json).await?;
-    ensure!(sent.not_sent == 0, "{} events were too large to send", sent.not_sent);
-    Ok(())
+    super::fail_with(unsent)
 }
 
 /// Returns the demo's config file.
@@ -81,17 +81,14 @@ fn start_afresh(folder: &Path) -> Result<PathBuf> {
     Ok(file)
 }
 
-fn send_events(config: &Config, cluster: &Cluster, input: Option<(String, impl io::BufRead)>) -> Result<Sent> {
+/// Returns what could not be sent.
+fn send_events(config: &Config, cluster: &Cluster, inputs: Option<Vec<Input>>) -> Result<Vec<anyhow::Error>> {
     let mut sender = Sender::new(config, cluster, "web")?;
-    match input {
-        Some((name, input)) => sender.send_lines(&name, input)?,
-        None => {
-            let events =
-                sample::events(1, SAMPLE_EVENTS).map(|sample| sample.json).chain(SAMPLE_FAULTS.map(String::from));
-            (1..).zip(events).try_for_each(|(line, event)| sender.send(event.as_bytes(), "the sample events", line))?;
-        }
+    if inputs.is_none() {
+        let events = sample::events(1, SAMPLE_EVENTS).map(|sample| sample.json).chain(SAMPLE_FAULTS.map(String::from));
+        (1..).zip(events).try_for_each(|(line, event)| sender.send(event.as_bytes(), "the sample events", line))?;
     }
-    sender.finish()
+    Ok(send::send_inputs(sender, &inputs.unwrap_or_default())?.1)
 }
 
 async fn report(

@@ -10,7 +10,7 @@ mod sql;
 mod status;
 
 use anyhow::{Result, bail};
-use services::Roles;
+use services::Service;
 use transload_ledger::Ledger;
 use transload_platform::config::Config;
 
@@ -22,15 +22,17 @@ pub async fn run(Cli { config: file, json, command }: Cli) -> Result<()> {
         Command::Demo { file: events } => demo::run(file.as_deref(), events, json).await,
         Command::Init => init::run(file.as_deref()),
         Command::Check => check::run(&config()?, json).await,
-        Command::Run(service) => services::run(config()?, Roles { stager: true, uploader: true }, service.drain).await,
-        Command::Stager(service) => {
-            services::run(config()?, Roles { stager: true, uploader: false }, service.drain).await
+        Command::Run(service) => services::run(config()?, Service::All, service.drain).await,
+        Command::Ingest => services::run(config()?, Service::Ingest, false).await,
+        Command::Stager(service) => services::run(config()?, Service::Stager, service.drain).await,
+        Command::Uploader(service) => services::run(config()?, Service::Uploader, service.drain).await,
+        Command::Send { file: events, source } => {
+            let config = config()?;
+            tokio::task::spawn_blocking(move || send::run(&config, &events, source.as_deref(), json)).await?
         }
-        Command::Uploader(service) => {
-            services::run(config()?, Roles { stager: false, uploader: true }, service.drain).await
+        Command::Map { warehouse, options, transform, source } => {
+            map::run(&warehouse, &options, transform.as_deref(), source)
         }
-        Command::Send { file: events, source } => send::run(&config()?, &events, source.as_deref(), json),
-        Command::Map { warehouse, options } => map::run(&warehouse, &options),
         Command::Sql { destination, query } => sql::run(&config()?, &destination, &query, json).await,
         Command::Status => status::run(&config()?, json).await,
     }

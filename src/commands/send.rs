@@ -1,26 +1,26 @@
 //! `send`.
 
-use std::fs::File;
-use std::io::{self, BufRead, Read};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use transload_ingest::Sender;
+use anyhow::{Result, anyhow};
+use transload_ingest::{Input, Sender, Sent};
 use transload_platform::config::{Config, UsageError};
 use transload_platform::kafka::Cluster;
 
 use crate::output;
 
-/// The input, and what messages call it.
-pub(super) fn open(file: &Path) -> Result<(String, impl BufRead + Send + use<>), UsageError> {
-    let is_stdin = file == Path::new("-");
-    let name = if is_stdin { "standard input".to_owned() } else { file.display().to_string() };
-    let open = || {
-        let input: Box<dyn Read + Send> = if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-        transload_ingest::open(input)
-    };
-    let input = open().map_err(|error| UsageError(format!("cannot read {name}: {error}")))?;
-    Ok((name, input))
+/// Also returns what could not be sent. A file that breaks off holds up no other.
+pub(super) fn send_inputs(mut sender: Sender, inputs: &[Input]) -> Result<(Sent, Vec<anyhow::Error>)> {
+    let mut errors = Vec::new();
+    for input in inputs {
+        match input.open() {
+            Ok(events) => errors.extend(sender.send_all(&input.name, events)?.err()),
+            Err(error) => errors.push(error),
+        }
+    }
+    let counts = sender.finish()?;
+    errors.extend((counts.not_sent > 0).then(|| anyhow!("{} events were too large to send", counts.not_sent)));
+    Ok((counts, errors))
 }
 
 pub fn run(config: &Config, file: &Path, source: Option<&str>, json: bool) -> Result<()> {
@@ -29,11 +29,8 @@ pub fn run(config: &Config, file: &Path, source: Option<&str>, json: bool) -> Re
         (Some(id), _) | (None, &[id]) => config.source(id).map(|_| id)?,
         _ => return Err(UsageError(format!("say which source with --source: {}", ids.join(", "))).into()),
     };
-    let ((name, input), cluster) = (open(file)?, Cluster::new(config)?);
-    let mut sender = Sender::new(config, &cluster, source)?;
-    // What was read before a file broke off is still delivered.
-    let read = sender.send_lines(&name, input);
-    let counts = sender.finish()?;
+    let (inputs, cluster) = (transload_ingest::inputs(config, file)?, Cluster::new(config)?);
+    let (counts, errors) = send_inputs(Sender::new(config, &cluster, source)?, &inputs)?;
     match counts.unreadable {
         _ if json => output::json(&counts)?,
         0 => output::line(format_args!("sent {} events", counts.sent))?,
@@ -41,6 +38,5 @@ pub fn run(config: &Config, file: &Path, source: Option<&str>, json: bool) -> Re
             output::line(format_args!("sent {} events, of which {unreadable} will be rejected", counts.sent))?
         }
     }
-    ensure!(counts.not_sent == 0, "{} events were too large to send", counts.not_sent);
-    read
+    super::fail_with(errors)
 }

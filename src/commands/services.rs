@@ -1,38 +1,55 @@
-//! `run`, `stager` and `uploader`.
+//! `run`, `ingest`, `stager` and `uploader`.
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
-use transload_platform::config::Config;
+use transload_ingest::Ingest;
+use transload_platform::config::{Config, UsageError};
 use transload_platform::kafka::{Cluster, Embedded};
 use transload_platform::{admin, shutdown};
 use transload_stager::Stagers;
 use transload_uploader::Uploader;
 
-pub struct Roles {
-    pub stager: bool,
-    pub uploader: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    All,
+    Ingest,
+    Stager,
+    Uploader,
 }
 
-pub async fn run(config: Config, roles: Roles, drain: bool) -> Result<()> {
+pub async fn run(config: Config, service: Service, drain: bool) -> Result<()> {
+    let runs = |part| service == part || service == Service::All;
+    let has_write_keys = config.sources.values().any(|source| !source.write_keys.is_empty());
+    ensure!(has_write_keys || service != Service::Ingest, UsageError("no source has `write_keys`; add one".into()));
+    if runs(Service::Stager) {
+        transload_stager::check_files(&config)?;
+    }
     let stop = shutdown::on_signal()?;
     let (cluster, _embedded) = match Cluster::new(&config) {
         Ok(cluster) => (cluster, None),
-        Err(_) if roles.stager && roles.uploader => {
+        Err(_) if service == Service::All => {
             Embedded::start(&config).map(|broker| (broker.cluster.clone(), Some(broker)))?
         }
         Err(error) => return Err(error.into()),
     };
     let health = admin::serve(config.http.admin.as_ref(), drain).await?;
-    let ledger = if roles.uploader { Some(super::open_ledger(&config).await?) } else { None };
+    let ledger = if runs(Service::Uploader) { Some(super::open_ledger(&config).await?) } else { None };
     let (config, staged) = (Arc::new(config), CancellationToken::new());
 
     let stagers =
         Stagers { config: config.clone(), cluster: cluster.clone(), health: health.clone(), stop: stop.clone(), drain };
+    let ingest =
+        Ingest { config: config.clone(), cluster: cluster.clone(), health: health.clone(), stop: stop.clone() };
+    let ingesting = async {
+        let ingest = Some(ingest).filter(|_| runs(Service::Ingest) && has_write_keys && !drain)?;
+        let _stop_all = stop.drop_guard_ref();
+        ingest.run().await.err()
+    };
     let staging = async {
         let _ended = staged.drop_guard_ref();
-        if roles.stager { stagers.run().await } else { Vec::new() }
+        if runs(Service::Stager) { stagers.run().await } else { Vec::new() }
     };
     let loading = async {
         let Some(ledger) = ledger else { return Vec::new() };
@@ -46,6 +63,6 @@ pub async fn run(config: Config, roles: Roles, drain: bool) -> Result<()> {
         }
         errors
     };
-    let (staging, loading) = tokio::join!(staging, loading);
-    super::fail_with(staging.into_iter().chain(loading))
+    let (ingesting, staging, loading) = tokio::join!(ingesting, staging, loading);
+    super::fail_with(ingesting.into_iter().chain(staging).chain(loading))
 }

@@ -4,8 +4,13 @@
 //! so a crash leaves at most a file that nobody has heard of.
 
 mod buffers;
+mod decode;
 mod flush;
+mod registry;
 mod routes;
+mod script;
+mod shape;
+mod stalls;
 mod worker;
 
 use std::sync::Arc;
@@ -15,6 +20,26 @@ use tokio_util::sync::CancellationToken;
 use transload_platform::admin::Health;
 use transload_platform::config::Config;
 use transload_platform::kafka::Cluster;
+
+pub use script::{Metadata, Script};
+
+/// Fails if a script or a schema file of the config cannot be used.
+pub fn check_files(config: &Config) -> Result<()> {
+    config.destinations.keys().try_for_each(|name| buffers::Buffers::new(config, name).map(drop))
+}
+
+/// Asks the schema registry of each source that uses one.
+pub async fn check_registries(config: &Config) -> Vec<(&str, Result<()>)> {
+    let mut checks = Vec::new();
+    for (id, source) in &config.sources {
+        if let Some(registry) =
+            decode::Decoder::new(config, source).ok().and_then(|decoder| decoder.registry().cloned())
+        {
+            checks.push((id.as_str(), registry.check().await));
+        }
+    }
+    checks
+}
 
 /// What the stagers of one process share.
 #[derive(Clone)]

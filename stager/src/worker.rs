@@ -1,22 +1,23 @@
 //! The loop of one destination's stager: read, flush, announce.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use rdkafka::Message;
 use rdkafka::producer::BaseRecord;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
-use transload_platform::kafka::{Member, Offsets, Producer, Watermarks};
+use transload_platform::kafka::{Member, Offsets, Partition, Producer, Watermarks};
 use transload_platform::storage::Bucket;
 use transload_platform::terminal::{self, ProgressBar};
-use transload_schemas::mapping::Mapper;
 use transload_schemas::notice::{Notice, namespace_key};
 
 use crate::Stagers;
 use crate::buffers::Buffers;
 use crate::flush::Flusher;
-use crate::routes::Routes;
+use crate::stalls::Stalls;
 
 /// How long the loop reads before it looks at the clock, the flush and the stop signal.
 const TURN: Duration = Duration::from_millis(20);
@@ -29,6 +30,7 @@ const RESTART_WAIT: Duration = Duration::from_secs(2);
 /// A drain gives up after this many failed transactions in a row, or this long without a broker or a group.
 const DRAIN_FAILURES: u32 = 5;
 const DRAIN_OUTAGE: Duration = Duration::from_secs(60);
+const DRAIN_STALL: Duration = Duration::from_secs(15);
 
 /// Outside a drain, any failure only restarts the stager from its committed offsets.
 pub(crate) fn run(stagers: &Stagers, name: &str, budget: usize) -> Result<()> {
@@ -37,7 +39,8 @@ pub(crate) fn run(stagers: &Stagers, name: &str, budget: usize) -> Result<()> {
     let id = format!("{}.{}", stagers.cluster.settings.stager_group(name), uuid::Uuid::new_v4());
     while !stagers.stop.is_cancelled() {
         stagers.health.report(&label, Some("connecting"));
-        match Worker::start(stagers, name, &label, &id, budget).and_then(Worker::run) {
+        let work = AssertUnwindSafe(|| Worker::start(stagers, name, &label, &id, budget).and_then(Worker::run));
+        match catch_unwind(work).unwrap_or_else(|_| Err(anyhow!("the stager panicked; please report this"))) {
             Err(error) if !stagers.drain => tracing::error!(destination = name, "{error:#}"),
             finished => return finished,
         }
@@ -65,6 +68,8 @@ struct Drain {
     asked_at: Option<Instant>,
     well_at: Instant,
     bar: ProgressBar,
+    /// What Kafka had deleted before it was staged.
+    expired: Result<()>,
 }
 
 struct Worker<'a> {
@@ -78,12 +83,15 @@ struct Worker<'a> {
     producer: Producer,
     flusher: Arc<Flusher>,
     buffers: Buffers,
+    stalls: Stalls,
     /// At most one, so that offsets are committed in order.
     flush: Option<Flush>,
     /// The positions at the last flush.
     flushed: Offsets,
     flushed_at: Instant,
     paused: bool,
+    /// The flush has outlasted our patience once.
+    waited: bool,
     failures: u32,
     drain: Option<Drain>,
 }
@@ -96,12 +104,12 @@ impl<'a> Worker<'a> {
         let bucket = Bucket::open(&config.storage_of(destination))?;
         cluster.ensure_topics(topics.iter().cloned().chain([cluster.settings.notices_topic()]))?;
         cluster.start_group(&group, &topics, destination.start_from)?;
-        let mut drain = None;
+        let goal = cluster.watermarks(&topics)?;
+        let committed = cluster.committed(&group, &goal)?;
+        let (expired, mut drain) = (cluster.pass_expired(&group, &goal, &committed), None);
         if stagers.drain {
-            let goal = cluster.watermarks(&topics)?;
-            let committed = cluster.committed(&group, &goal)?;
             let bar = terminal::progress(format!("staging {name}"), Some(goal.left(&committed) as u64));
-            drain = Some(Drain { goal, committed, asked_at: None, well_at: Instant::now(), bar });
+            drain = Some(Drain { goal, committed, asked_at: None, well_at: Instant::now(), bar, expired });
         }
         let transactional_id = cluster.settings.transactions.then_some(id);
         let flusher = Flusher {
@@ -110,7 +118,7 @@ impl<'a> Worker<'a> {
             bucket,
             persistent: !stagers.drain,
         };
-        let mapper = Mapper::new(destination.flavour(), name, destination.mapping.clone());
+
         Ok(Self {
             stagers,
             name,
@@ -121,11 +129,13 @@ impl<'a> Worker<'a> {
             member: Member::join(cluster, &group, &topics, None)?,
             producer: Producer::new(cluster, transactional_id)?,
             flusher: Arc::new(flusher),
-            buffers: Buffers::new(Routes::new(config, destination), mapper),
+            buffers: Buffers::new(config, name)?,
+            stalls: Stalls::default(),
             flush: None,
             flushed: Offsets::new(),
             flushed_at: Instant::now(),
             paused: false,
+            waited: false,
             failures: 0,
             drain,
         })
@@ -134,19 +144,22 @@ impl<'a> Worker<'a> {
     fn run(mut self) -> Result<()> {
         while !self.stagers.stop.is_cancelled() {
             if self.is_drained()? {
-                return Ok(());
+                return self.drain.map_or(Ok(()), |drain| drain.expired);
             }
             self.read()?;
             let full = self.buffers.is_full(self.budget);
-            self.finish_flush(if full && !self.paused { PATIENCE } else { Duration::ZERO })?;
+            self.finish_flush(if full && !self.waited { PATIENCE } else { Duration::ZERO })?;
+            self.waited = full && self.flush.is_some();
             let due = self.buffers.since().unwrap_or(self.flushed_at).elapsed() >= self.every;
             if self.flush.is_none() && (full || due || self.has_read_its_share()?) {
                 self.start_flush()?;
             }
             // Said again on every turn, as a rebalance hands partitions out unpaused.
-            let pause = self.buffers.is_full(self.budget);
+            let full = self.buffers.is_full(self.budget);
+            self.stalls.review();
+            let pause = full || self.stalls.longer_than(Duration::ZERO).is_some();
             if pause || self.paused {
-                self.member.set_paused(pause)?;
+                self.member.pause_only(|topic| full || self.stalls.holds(topic))?;
                 self.paused = pause;
             }
         }
@@ -165,22 +178,30 @@ impl<'a> Worker<'a> {
     fn read(&mut self) -> Result<()> {
         let busy = self.flush.is_some() || self.drain.is_some();
         let turn = if busy { TURN } else { IDLE_TURN.min(self.every) };
-        let (started, mut count) = (Instant::now(), 0_u64);
+        let (started, mut count, mut stalled) = (Instant::now(), 0_u64, false);
         while let Some(record) = self.member.poll(turn)? {
-            self.buffers.add(&record);
+            if let Err(outage) = self.buffers.add(&record) {
+                self.stalls.add(record.topic().to_owned(), outage);
+                stalled = true;
+                break;
+            }
             count += 1;
             if self.buffers.is_full(self.budget) || started.elapsed() >= turn {
                 break;
             }
         }
         // Brokers check our generation, not which partitions are ours, and a file mixes partitions.
-        if self.member.take_loss() {
+        if self.member.take_loss() || stalled {
             self.start_over()?;
         }
         let trouble = self.member.trouble();
-        self.stagers.health.report(self.label, trouble);
+        let stall = self.stalls.longer_than(Duration::ZERO).map(|_| "a schema registry does not answer");
+        self.stagers.health.report(self.label, trouble.or(stall));
         if let Some(drain) = &mut self.drain {
             drain.bar.inc(count);
+            if let Some(reason) = self.stalls.longer_than(DRAIN_STALL).filter(|_| self.flush.is_none()) {
+                bail!("{reason}");
+            }
             match trouble {
                 Some(trouble) if drain.well_at.elapsed() > DRAIN_OUTAGE => bail!("Kafka: {trouble}"),
                 Some(_) => {}
@@ -274,7 +295,11 @@ impl<'a> Worker<'a> {
     fn has_read_its_share(&self) -> Result<bool> {
         let Some(Drain { goal, committed, .. }) = &self.drain else { return Ok(false) };
         let positions = self.member.positions()?;
-        let is_read = |partition| goal.left_in(partition, &positions) == 0 || goal.left_in(partition, committed) == 0;
+        let is_read = |partition: &Partition| {
+            self.stalls.holds(&partition.0)
+                || goal.left_in(partition, &positions) == 0
+                || goal.left_in(partition, committed) == 0
+        };
         Ok(self.member.assignment()?.iter().all(is_read))
     }
 

@@ -71,6 +71,19 @@ pub fn services(arguments: &[&str]) -> String {
     output(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/services")).args(arguments), b"").ok()
 }
 
+/// Runs a file of `tests/clients` with `python` or `node`, which have the vendors' packages.
+pub fn client_command(program: &str, file: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(format!("{}/bin/{program}", server("TRANSLOAD_TEST_CLIENTS")));
+    command.arg(format!("{}/tests/clients/{file}", env!("CARGO_MANIFEST_DIR"))).args(arguments);
+    command.env("PYTHONDONTWRITEBYTECODE", "1");
+    command
+}
+
+/// As [`client_command`], to its end.
+pub fn client(program: &str, file: &str, arguments: &[&str]) -> Output {
+    output(&mut client_command(program, file, arguments), b"")
+}
+
 /// One of Kafka's own command-line tools.
 pub fn kafka_tool(class: &str, arguments: &str) -> String {
     services(&format!("kafka-tool {class} --bootstrap-server {} {arguments}", kafka()).split(' ').collect::<Vec<_>>())
@@ -80,6 +93,19 @@ pub fn producer(properties: &[(&str, &str)]) -> ThreadedProducer<DefaultProducer
     let mut config = ClientConfig::new();
     config.extend(properties.iter().map(|&(key, value)| (key.into(), value.into())));
     config.set("bootstrap.servers", kafka()).set("enable.metrics.push", "false").create().unwrap()
+}
+
+/// The whole response. `request` is the method and the path. A `Content-Length` among `headers` replaces the true one.
+pub fn http(address: &str, request: &str, headers: &[&str], body: &[u8]) -> String {
+    let length = format!("Content-Length: {}", body.len());
+    let length = Some(length.as_str()).filter(|_| !headers.concat().contains("Content-Length"));
+    let headers: String = headers.iter().copied().chain(length).map(|header| format!("{header}\r\n")).collect();
+    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), Vec::new());
+    write!(stream, "{request} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{headers}\r\n").unwrap();
+    // A server that has refused the request need not take the rest of it.
+    _ = stream.write_all(body);
+    _ = stream.read_to_end(&mut response);
+    String::from_utf8_lossy(&response).into_owned()
 }
 
 #[track_caller]
@@ -127,9 +153,17 @@ impl Pipeline {
         pipeline
     }
 
+    /// A pipeline whose source `web` has the write key `KEY`, and its `ingest`, ready.
+    pub fn ingesting() -> (Self, Process) {
+        let pipeline = Self::new("", "sources: {web: {write_keys: [KEY]}}");
+        let ingest = pipeline.start("ingest");
+        ingest.wait_until_ready();
+        (pipeline, ingest)
+    }
+
     pub fn configure(&self, destination: &str, rest: &str) {
         let config = format!(
-            "<<:\n  kafka: {{brokers: '${{KAFKA}}', prefix: '${{NAME}}'}}\n  http: {{admin: '127.0.0.1:0'}}\n  sources: {{web: {{}}}}\n  \
+            "<<:\n  kafka: {{brokers: '${{KAFKA}}', prefix: '${{NAME}}'}}\n  http: {{admin: '127.0.0.1:0', ingest: '127.0.0.1:0'}}\n  sources: {{web: {{}}}}\n  \
              destinations: {{main: {{<<: &postgres {{type: postgres, url: '${{POSTGRES}}', namespace: '${{NAME}}'}}, {destination}}}}}\n{rest}"
         );
         fs::write(self.path("transload.yaml"), config).unwrap();
@@ -246,15 +280,19 @@ impl Process {
         wait_for(phrase, || self.log().contains(phrase));
     }
 
+    fn address_after(&self, phrase: &str) -> String {
+        self.wait_for_log(phrase);
+        self.log().split_once(phrase).unwrap().1.lines().next().unwrap().to_owned()
+    }
+
+    /// `host:port`.
+    pub fn ingest_address(&self) -> String {
+        self.address_after("taking events at http://")
+    }
+
     /// The response of its admin server, headers included.
     pub fn get(&self, path: &str) -> String {
-        self.wait_for_log("health and metrics at http://");
-        let log = self.log();
-        let address = log.split_once("health and metrics at http://").unwrap().1.lines().next().unwrap();
-        let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        response
+        http(&self.address_after("health and metrics at http://"), &format!("GET {path}"), &[], b"")
     }
 
     pub fn wait_until_ready(&self) {

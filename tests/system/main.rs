@@ -5,4 +5,8 @@ mod bad_input;
 mod commands;
 mod delivery;
 mod harness;
+mod ingest;
 mod operations;
+mod own_topics;
+mod sdks;
+mod transforms;

@@ -64,7 +64,9 @@ fn read(uploader: &Uploader, standing: &watch::Sender<Standing>) -> Result<()> {
     let Uploader { cluster, ledger, .. } = uploader;
     let topics = [cluster.settings.notices_topic()];
     cluster.ensure_topics(topics.clone())?;
-    let member = Member::join(cluster, &cluster.settings.uploader_group(), &topics, Some(start_hook(uploader)))?;
+    let (group, marks) = (cluster.settings.uploader_group(), cluster.watermarks(&topics)?);
+    let expired = cluster.pass_expired(&group, &marks, &cluster.committed(&group, &marks)?);
+    let member = Member::join(cluster, &group, &topics, Some(start_hook(uploader)))?;
     let (mut recorded, mut committed) = (Offsets::new(), Offsets::new());
     let (mut goal, mut drained, mut well_at) = (None, false, Instant::now());
 
@@ -101,7 +103,7 @@ fn read(uploader: &Uploader, standing: &watch::Sender<Standing>) -> Result<()> {
         let now = Standing { partitions, behind, drained };
         standing.send_if_modified(|before| std::mem::replace(before, now.clone()) != now || !notices.is_empty());
     }
-    Ok(())
+    if uploader.drain.is_some() { expired } else { Ok(()) }
 }
 
 /// The notices that are ready, and whether more are.

@@ -11,7 +11,7 @@ mod upload;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use transload_ledger::Ledger;
@@ -47,9 +47,10 @@ impl Uploader {
         let dispatched = dispatch::run(&self, standing).await;
         self.stop.cancel();
         let read: Result<()> = async { intake.await? }.await;
-        match read {
-            Ok(()) => dispatched.unwrap_or_else(|error| vec![error]),
-            Err(error) => vec![error.context("cannot read notices")],
+        match (read.context("cannot read all notices"), dispatched) {
+            (read, Ok(errors)) => read.err().into_iter().chain(errors).collect(),
+            // The first to fail has stopped the other.
+            (Err(error), Err(_)) | (Ok(()), Err(error)) => vec![error],
         }
     }
 }

@@ -1,17 +1,17 @@
 //! The keys of `transload.yaml` and their defaults. `docs/configuration.md` explains each.
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 use transload_schemas::flavour::Flavour;
 use transload_schemas::mapping::{self, Category};
-use transload_schemas::names;
 use transload_schemas::value::Type;
+use transload_schemas::{names, rules};
 
-use super::values::{self, Address, Secret, StartFrom, TimeOfDay};
+use super::values::{self, Address, Network, Secret, StartFrom, TimeOfDay};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,6 +20,7 @@ pub struct Config {
     pub kafka: Kafka,
     pub(super) ledger: Option<Secret>,
     pub(super) storage: Option<Storage>,
+    pub(super) schema_registry: Option<Registry>,
     pub http: Http,
     pub staging: Staging,
     pub sources: BTreeMap<String, Source>,
@@ -91,6 +92,7 @@ pub struct Storage {
 pub struct Http {
     pub ingest: Option<Address>,
     pub admin: Option<Address>,
+    pub trusted_proxies: Vec<Network>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -119,6 +121,22 @@ pub struct Source {
     pub write_keys: Vec<Secret>,
     pub topic: Option<String>,
     pub format: Format,
+    pub rate_limit: Option<NonZeroU32>,
+    pub(super) schema_registry: Option<Registry>,
+    pub schema_file: Option<PathBuf>,
+    pub embedded_schema_id: bool,
+    pub table: Option<String>,
+    pub key: Option<String>,
+    pub time: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    pub url: Secret,
+    pub username: Option<Secret>,
+    pub password: Option<Secret>,
+    pub token: Option<Secret>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -126,6 +144,7 @@ pub struct Source {
 pub enum Format {
     #[default]
     Json,
+    Avro,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -161,6 +180,11 @@ pub struct Destination {
     pub retry: Retry,
     #[serde(default)]
     pub dedup: Dedup,
+    #[serde(default)]
+    pub events: rules::Events,
+    #[serde(default)]
+    pub fields: rules::Fields,
+    pub transform: Option<PathBuf>,
     #[serde(default)]
     pub mapping: mapping::Options,
     #[serde(default)]

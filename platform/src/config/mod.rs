@@ -14,7 +14,7 @@ use std::path::{Component, Path, PathBuf};
 
 pub use keys::*;
 use serde::Deserialize;
-pub use values::{Address, Secret, StartFrom, TimeOfDay};
+pub use values::{Address, Network, Secret, StartFrom, TimeOfDay};
 
 /// The file that is read when none is named.
 pub const DEFAULT_FILE: &str = "transload.yaml";
@@ -99,6 +99,10 @@ impl Config {
                 destination.url = Some(local_url("sqlite://", &self.data_dir.join(format!("{name}.db"))));
             }
         }
+        let scripts = self.destinations.values_mut().map(|destination| &mut destination.transform);
+        for path in scripts.chain(self.sources.values_mut().map(|source| &mut source.schema_file)).flatten() {
+            *path = resolve(folder, path);
+        }
         let destinations = self.destinations.values_mut();
         let own = destinations.flat_map(|own| [own.url.as_mut(), own.storage.as_mut().map(|storage| &mut storage.url)]);
         for url in own.chain([self.ledger.as_mut(), self.storage.as_mut().map(|storage| &mut storage.url)]).flatten() {
@@ -117,6 +121,21 @@ impl Config {
     pub fn storage_of(&self, destination: &Destination) -> Storage {
         let local = || Storage { url: local_url("file://", &self.data_dir.join("bucket")), options: BTreeMap::new() };
         destination.storage.as_ref().or(self.storage.as_ref()).cloned().unwrap_or_else(local)
+    }
+
+    /// Another place in a bucket, reached with the options of `storage` if that is of the same kind.
+    pub fn storage_at(&self, url: &str) -> Result<Storage, UsageError> {
+        let same_kind = self.storage.as_ref().filter(|own| own.url.0.split(':').next() == url.split(':').next());
+        let storage = Storage {
+            url: Secret(url.to_owned()),
+            options: same_kind.map(|own| own.options.clone()).unwrap_or_default(),
+        };
+        crate::storage::validate(&storage).map(|()| storage).map_err(UsageError)
+    }
+
+    /// Where a source's Avro schemas come from, unless it has a file.
+    pub fn registry_of<'a>(&'a self, source: &'a Source) -> Option<&'a Registry> {
+        source.schema_registry.as_ref().or(self.schema_registry.as_ref())
     }
 
     /// The sources that a destination takes, by id.
@@ -154,7 +173,7 @@ fn named<'a, T>(what: &str, name: &str, all: &'a BTreeMap<String, T>) -> Result<
 }
 
 /// Without `.` and `..`, so that two spellings of one file compare equal.
-fn resolve(folder: &Path, path: &Path) -> PathBuf {
+pub fn resolve(folder: &Path, path: &Path) -> PathBuf {
     let mut resolved = PathBuf::new();
     for component in folder.join(path).components() {
         if component == Component::ParentDir && !resolved.is_symlink() {
@@ -171,7 +190,7 @@ fn local_url(scheme: &str, path: &Path) -> Secret {
 }
 
 /// Takes the file as editors save it: UTF-8 or UTF-16, with or without a mark, or Windows' own code page.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let guess = match bytes {
         [0, _, ..] => encoding_rs::UTF_16BE,
         [_, 0, ..] => encoding_rs::UTF_16LE,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Config, Dedup, Destination, DestinationType, Secret, Storage, named};
+use super::{Config, Dedup, Destination, DestinationType, Format, Secret, Source, Storage, named};
 
 /// Delivery depends on these, so Transload sets them itself.
 const OWN_PROPERTIES: [&str; 10] = [
@@ -85,6 +85,7 @@ pub(super) fn validate(config: &Config) -> Result<(), Fault> {
                 return Err(fault(&key, format!("the source `{other}` has one of these keys too; give each its own")));
             }
         }
+        check_format(config, id, source)?;
         let Some(topic) = &source.topic else { continue };
         let key = ["sources", id, "topic"];
         check_name(topic, &key)?;
@@ -109,6 +110,31 @@ pub(super) fn validate(config: &Config) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+fn check_format(config: &Config, id: &str, source: &Source) -> Result<(), Fault> {
+    let key = |last| ["sources", id, last];
+    if source.format == Format::Avro {
+        require(source.topic.is_some(), &key("format"), "the events topic is JSON; give this source its own `topic`")?;
+        let registry = config.registry_of(source).map(|registry| url::Url::parse(registry.url.expose()));
+        let is_http = registry.is_some_and(|url| url.is_ok_and(|url| matches!(url.scheme(), "http" | "https")));
+        let fix = "Avro needs a `schema_file`, or a `schema_registry` whose `url` starts with http:// or https://";
+        require(source.schema_file.is_some() || is_http, &key("format"), fix)?;
+    }
+    require(source.schema_file.is_none() || source.format == Format::Avro, &key("schema_file"), "add `format: avro`")?;
+    match &source.table {
+        Some(table) => {
+            require(
+                table.contains(|c: char| c.is_ascii_alphanumeric()),
+                &key("table"),
+                "use a name with an ASCII letter or digit",
+            )?;
+            require(source.write_keys.is_empty(), &key("table"), "records do not come over HTTP; remove `write_keys`")
+        }
+        None => {
+            require(source.key.is_none() && source.time.is_none(), &["sources", id], "`key` and `time` need a `table`")
+        }
+    }
 }
 
 fn check_kafka(config: &Config) -> Result<(), Fault> {

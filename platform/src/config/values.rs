@@ -73,6 +73,18 @@ impl<'de> Deserialize<'de> for Address {
     }
 }
 
+/// An address, or a range of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Network(pub ipnet::IpNet);
+
+impl<'de> Deserialize<'de> for Network {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parsed(deserializer, "an address or a range, such as 10.0.0.0/8", |text| {
+            text.parse().ok().or_else(|| text.parse::<std::net::IpAddr>().ok().map(Into::into)).map(Self)
+        })
+    }
+}
+
 /// Minutes since midnight, in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TimeOfDay(pub u16);

@@ -32,17 +32,19 @@ impl ClientContext for Logs {
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::{AllBrokersDown, Authentication, BrokerTransportFailure, Resolve, SSL};
         match error.rdkafka_error_code() {
-            Some(AllBrokersDown) => return,
-            Some(BrokerTransportFailure | Resolve | SSL | Authentication) => {
-                let mut last = LAST_CONNECTION_ERROR.lock().unwrap_or_else(PoisonError::into_inner);
-                if last.is_some_and(|at| at.elapsed() < QUIET_TIME) {
-                    return;
-                }
-                *last = Some(Instant::now());
-            }
-            _ => {}
+            Some(AllBrokersDown) => {}
+            Some(BrokerTransportFailure | Resolve | SSL | Authentication) => warn_now_and_then(reason),
+            _ => tracing::warn!("Kafka: {reason}"),
         }
-        tracing::warn!("Kafka: {reason}");
+    }
+}
+
+/// For errors that come in floods.
+pub(super) fn warn_now_and_then(error: impl std::fmt::Display) {
+    let mut last = LAST_CONNECTION_ERROR.lock().unwrap_or_else(PoisonError::into_inner);
+    if last.is_none_or(|at| at.elapsed() >= QUIET_TIME) {
+        *last = Some(Instant::now());
+        tracing::warn!("Kafka: {error}");
     }
 }
 

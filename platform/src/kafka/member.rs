@@ -184,10 +184,14 @@ impl Member {
         from_list(&self.consumer.seek_partitions(list, TIMEOUT)?).map(drop)
     }
 
-    /// While paused, polling keeps the membership alive and returns no records.
-    pub fn set_paused(&self, paused: bool) -> KafkaResult<()> {
-        let held = self.consumer.assignment()?;
-        if paused { self.consumer.pause(&held) } else { self.consumer.resume(&held) }
+    /// Pauses the partitions of some topics and resumes the rest. Polling keeps the membership alive meanwhile.
+    pub fn pause_only(&self, is_paused: impl Fn(&str) -> bool) -> KafkaResult<()> {
+        let held = self.assignment()?;
+        let list = |paused| {
+            to_list(held.iter().filter(|(topic, _)| is_paused(topic) == paused).map(|held| (held, Offset::Invalid)))
+        };
+        self.consumer.pause(&list(true)?)?;
+        self.consumer.resume(&list(false)?)
     }
 
     pub(super) fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {

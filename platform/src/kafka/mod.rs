@@ -5,6 +5,7 @@ mod logs;
 mod member;
 mod offsets;
 mod producer;
+mod requests;
 mod topics;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub use producer::Producer;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
+pub use requests::RequestProducer;
 
 use crate::config::{self, Config, UsageError};
 
@@ -25,6 +27,9 @@ use crate::config::{self, Config, UsageError};
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 /// The header of an events record that holds its source's id.
 pub const SOURCE_HEADER: &str = "source";
+
+/// The header of a record that ingest could not use. It holds the reason.
+pub const REJECT_HEADER: &str = "transload-reject";
 
 /// A Kafka cluster, and the names and settings that we use on it.
 #[derive(Clone)]
@@ -74,6 +79,31 @@ impl Cluster {
         config
     }
 
+    fn producer_config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let common = [
+            ("compression.type", "lz4"),
+            // Java's, so that a key has the same partition whoever produces it.
+            ("partitioner", "murmur2_random"),
+            ("queue.buffering.max.kbytes", "32768"),
+            ("queue.buffering.max.messages", "50000"),
+            ("retry.backoff.ms", "20"),
+            // Topics get our settings, not the brokers' defaults.
+            ("allow.auto.create.topics", "false"),
+        ];
+        let mut config = self.client_config(&[&common, defaults].concat());
+        config.set("enable.idempotence", "true").set("acks", "all");
+        config
+    }
+
+    /// The largest record that our producers send.
+    pub fn max_message_bytes(&self) -> usize {
+        self.settings
+            .properties
+            .get("message.max.bytes")
+            .and_then(|bytes| bytes.expose().parse().ok())
+            .unwrap_or(1_000_000)
+    }
+
     fn consumer_config(&self, group: &str) -> ClientConfig {
         let mut config = self.client_config(&[
             ("partition.assignment.strategy", "cooperative-sticky"),
@@ -85,11 +115,11 @@ impl Cluster {
             // is kept small because it is counted before it is decompressed.
             ("queued.max.messages.kbytes", "16384"),
             ("queued.min.messages", "50000"),
-            ("fetch.max.bytes", "1048576"),
+            ("fetch.max.bytes", "262144"),
             ("fetch.queue.backoff.ms", "5"),
         ]);
-        // Producers' settings, which librdkafka would hold against the two above.
-        config.remove("message.max.bytes");
+        // To a consumer this bounds only its own requests, yet librdkafka wants fetches no smaller.
+        config.set("message.max.bytes", "131072");
         config
             .set("group.id", group)
             .set("enable.auto.commit", "false")

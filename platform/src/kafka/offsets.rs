@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Cluster;
 use super::logs::Observer;
+use super::member::exact;
 use crate::config::StartFrom;
 
 /// A topic and a partition of it.
@@ -114,8 +115,39 @@ impl Cluster {
         if let StartFrom::Time(micros) = from {
             starts.extend(self.list_offsets(&consumer, topics, Offset::Offset((micros / 1000).max(0)))?);
         }
-        let list = to_list(starts.iter().map(|(partition, &offset)| (partition, Offset::Offset(offset))))?;
-        consumer.commit(&list, CommitMode::Sync).map_err(|error| self.failure("set where to start on", error))
+        consumer
+            .commit(&exact(&starts)?, CommitMode::Sync)
+            .map_err(|error| self.failure("set where to start on", error))
+    }
+
+    /// An error, which is also logged, if retention has deleted records that `group` had yet to read. The
+    /// group goes on from the oldest that is left, so each loss is reported once.
+    pub fn pass_expired(&self, group: &str, marks: &Watermarks, committed: &Offsets) -> Result<()> {
+        let (mut losses, mut starts) = (Vec::new(), Offsets::new());
+        for (partition, &next) in committed {
+            if let Some(&start) = marks.starts.get(partition).filter(|&&start| start > next) {
+                metrics::counter!("transload_expired_offsets_total").increment((start - next) as u64);
+                losses.push(format!(
+                    "{} of {} partition {} ({next} to {})",
+                    start - next,
+                    partition.0,
+                    partition.1,
+                    start - 1
+                ));
+                starts.insert(partition.clone(), start);
+            }
+        }
+        if losses.is_empty() {
+            return Ok(());
+        }
+        // Refused while the group has members, which then move on by themselves.
+        _ = self.observer(group, &[]).and_then(|consumer| Ok(consumer.commit(&exact(&starts)?, CommitMode::Sync)?));
+        let error = anyhow!(
+            "Kafka deleted offsets before {group} read them: {}; raise the topic's retention",
+            losses.join(", ")
+        );
+        tracing::error!("{error}");
+        Err(error)
     }
 
     /// Hands `each` the committed records of one topic from `from` to its end, committing nothing.

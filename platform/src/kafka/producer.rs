@@ -47,16 +47,8 @@ pub struct Producer {
 impl Producer {
     /// With a `transactional_id`, this also ends any transaction left open under that id.
     pub fn new(cluster: &Cluster, transactional_id: Option<&str>) -> Result<Self> {
-        let mut config = cluster.client_config(&[
-            ("compression.type", "lz4"),
-            // Java's, so that a key has the same partition whoever produces it.
-            ("partitioner", "murmur2_random"),
-            ("queue.buffering.max.kbytes", "32768"),
-            ("message.timeout.ms", "30000"),
-            ("linger.ms", if transactional_id.is_some() { "1" } else { "10" }),
-            ("retry.backoff.ms", "20"),
-        ]);
-        config.set("enable.idempotence", "true").set("acks", "all");
+        let linger = if transactional_id.is_some() { "1" } else { "10" };
+        let mut config = cluster.producer_config(&[("linger.ms", linger), ("message.timeout.ms", "30000")]);
         if let Some(id) = transactional_id {
             // Short, because an open transaction hides every later notice of its partitions.
             config.set("transactional.id", id).set("transaction.timeout.ms", TIMEOUT.as_millis().to_string());

@@ -11,7 +11,7 @@ mod scalar;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-pub(crate) use cells::{NameId, Row};
+pub(crate) use cells::{Row, Tables};
 
 use crate::flavour::Flavour;
 use crate::json::{self, Document, Paths, Token};
@@ -87,7 +87,7 @@ pub struct Position<'a> {
 
 impl Position<'_> {
     /// An id that a replay gives again. The time tells a recreated topic's offset 0 from the old one's.
-    fn id(&self) -> String {
+    pub fn id(&self) -> String {
         derived_id(&format!("{}\n{}\n{}\n{}", self.topic, self.partition, self.offset, self.time))
     }
 }
@@ -193,7 +193,7 @@ impl Mapper {
             self.cells.push(name, Scope::Main, scalar);
         }
         let main = self.cells.name(&flavour.cased(own_tables::REJECTS));
-        Row::new(cells::Tables { main, twin: None, records: false }, "", &self.cells)
+        Row::new(Tables { main, twin: None, records: false }, "", &self.cells)
     }
 
     /// Roughly the memory that cached names hold.

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{POSITION_COLUMNS, PartColumn};
-use crate::mapping::{Mapper, NameId, Position, Row, Source};
+use crate::mapping::{MapError, Mapper, Position, Row, Source, Tables};
 use crate::rows::CellsBuilder;
 use crate::value::Value;
 
@@ -26,8 +26,9 @@ pub struct Counts {
 #[derive(Default)]
 pub struct Batch {
     parts: Vec<PartBuilder>,
-    open: HashMap<(NameId, Option<NameId>, bool), usize>,
+    open: HashMap<(Tables, bool), usize>,
     counts: Counts,
+    rows: i64,
     size: usize,
     columns: usize,
 }
@@ -40,6 +41,28 @@ impl Batch {
             Ok(None) => self.filter(),
             Err(error) => self.reject(mapper, payload, &error.to_string(), Some(&source.id), position),
         }
+    }
+
+    /// Adds the events that a script made of one record, which still counts as one. If any of them cannot
+    /// be mapped, none is added.
+    pub fn stage_all(
+        &mut self,
+        mapper: &mut Mapper,
+        events: &[Vec<u8>],
+        source: &Source,
+        position: &Position,
+    ) -> Result<(), MapError> {
+        events.iter().skip(1).try_for_each(|event| mapper.map(event, source, position).map(drop))?;
+        let mut further = false;
+        for event in events {
+            if let Some(row) = mapper.map(event, source, position)? {
+                self.append_as(&row, position, std::mem::replace(&mut further, true));
+            }
+        }
+        if !further {
+            self.filter();
+        }
+        Ok(())
     }
 
     /// Adds a row of `transload_rejects`.
@@ -62,17 +85,21 @@ impl Batch {
     }
 
     pub(crate) fn append(&mut self, row: &Row, position: &Position) {
-        let tables = row.tables;
-        let index = self.open.entry((tables.main, tables.twin, tables.records)).or_insert(self.parts.len());
+        self.append_as(row, position, false);
+    }
+
+    fn append_as(&mut self, row: &Row, position: &Position, further: bool) {
+        let index = self.open.entry((row.tables, further)).or_insert(self.parts.len());
         if self.parts.get(*index).is_none_or(|part| part.columns.len() > MAX_PART_COLUMNS) {
             *index = self.parts.len();
-            self.parts.push(PartBuilder::new(row));
+            self.parts.push(PartBuilder::new(row, further));
         }
         let part = &mut self.parts[*index];
         let columns_before = part.columns.len();
-        self.size += part.append(row, position, self.counts.received);
+        self.size += part.append(row, position, self.rows);
         self.columns += part.columns.len() - columns_before;
-        self.counts.received += 1;
+        self.rows += 1;
+        self.counts.received += i64::from(!further);
     }
 
     pub fn counts(&self) -> Counts {
@@ -100,6 +127,7 @@ pub struct PartBuilder {
     pub(super) table: Arc<str>,
     pub(super) twin: Option<Arc<str>>,
     pub(super) records: bool,
+    pub(super) further: bool,
     pub(super) rows: usize,
     pub(super) size: usize,
     pub(super) positions: [CellsBuilder; POSITION_COLUMNS.len()],
@@ -110,11 +138,12 @@ pub struct PartBuilder {
 }
 
 impl PartBuilder {
-    fn new(row: &Row) -> Self {
+    fn new(row: &Row, further: bool) -> Self {
         Self {
             table: row.name(row.tables.main).clone(),
             twin: row.tables.twin.map(|twin| row.name(twin).clone()),
             records: row.tables.records,
+            further,
             rows: 0,
             size: 0,
             positions: POSITION_COLUMNS.map(|(_, kind)| CellsBuilder::for_kind(kind)),

@@ -94,6 +94,8 @@ pub struct Part {
     pub twin: Option<String>,
     /// Whether `table`'s `id` is a `recordId`.
     pub records: bool,
+    /// Its rows are further events that a script made of records whose first is in another part.
+    pub further: bool,
     /// Events are numbered through the parts of a file; this is the number of the first row.
     pub first_event: i64,
     pub rows: i64,

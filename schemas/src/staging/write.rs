@@ -65,6 +65,7 @@ impl PartBuilder {
             table: self.table.to_string(),
             twin: self.twin.as_deref().map(str::to_owned),
             records: self.records,
+            further: self.further,
             first_event: 0,
             rows: self.rows as i64,
             decoded_size: self.size as i64,

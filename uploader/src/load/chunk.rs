@@ -70,7 +70,11 @@ impl<'a> Chunk<'a> {
 
     /// How many of its events have this table as their main one.
     pub fn own_events(&self) -> u64 {
-        let own = self.source.readers.iter().filter(|(piece, _)| piece.side == Side::Main);
+        let own = self
+            .source
+            .readers
+            .iter()
+            .filter(|(piece, _)| piece.side == Side::Main && !piece.part(self.source.files).further);
         own.map(|(piece, _)| piece.part(self.source.files).rows as u64).sum()
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use transload_ledger::TableOutcome;
 use transload_platform::config::Dedup;
-use transload_schemas::rows::Column;
+use transload_schemas::rows::{Bounds, Column};
 use transload_schemas::staging::Side;
 use transload_warehouses::{Error, ErrorKind, LoadRecord, Result, Table};
 
@@ -93,7 +93,12 @@ async fn load_events(page: &Page, work: Work, users: Option<&Work>) -> (Finished
     if let Some(users) = users {
         wanted.indexes.push(names.user_id.clone());
         // The two tables share their traits and the types of those.
-        for column in users.existing.iter().flat_map(|table| &table.columns).filter(|column| column.name != names.id) {
+        for column in users
+            .existing
+            .iter()
+            .flat_map(|table| &table.columns)
+            .filter(|column| column.name != names.id && column.bounds != Bounds::Generated)
+        {
             match wanted.columns.iter_mut().find(|same| same.name == column.name) {
                 Some(same) => same.column_type = column.column_type,
                 None => wanted.columns.push(Column::new(&column.name, column.column_type)),

@@ -61,7 +61,12 @@ pub(super) fn settle(files: &[StagedFile], records: &[LoadRecord], rejects_table
                 }
             }
         }
-        let count = |wanted| outcomes.iter().filter(|&&outcome| outcome == wanted).count() as i64;
+        // A record counts by its first event. Which record a further event is from is not kept, so while one waits, all do.
+        let is_further = file.parts.iter().flat_map(|part| (0..part.rows).map(|_| part.further));
+        let (further, first): (Vec<_>, Vec<_>) =
+            outcomes.into_iter().zip(is_further).partition(|(_, further)| *further);
+        let at_least = if further.contains(&(Outcome::Waiting, true)) { Outcome::Waiting } else { Outcome::Loaded };
+        let count = |wanted| first.iter().filter(|(outcome, _)| at_least.max(*outcome) == wanted).count() as i64;
         Events {
             loaded: count(Outcome::Loaded),
             duplicate: count(Outcome::Duplicate),

@@ -80,6 +80,7 @@ impl Dialect for Postgres {
             ("timestamp with time zone" | "timestamp without time zone" | "date", _) => (Type::Datetime, Bounds::None),
             ("json" | "jsonb", _) => (Type::Json, Bounds::None),
             ("character varying" | "character", &[length]) => (Type::String, Bounds::Characters(length as usize)),
+            ("generated", _) => (Type::String, Bounds::Generated),
             ("uuid", _) => (Type::String, Bounds::Uuid),
             // Any other type is given text to read, and a row that it cannot read is rejected.
             _ => (Type::String, Bounds::None),
@@ -88,13 +89,10 @@ impl Dialect for Postgres {
 
     fn begin(purpose: Purpose) -> String {
         let own: &[&str] = match purpose {
-            Purpose::Read => &[],
-            // While DDL waits for its lock, every reader of the table waits behind it.
-            Purpose::Alter => &["lock_timeout = '3s'"],
+            Purpose::Read | Purpose::Alter => &[],
             // A table that has just been filled has no statistics, and the planner would then scan it
             // for every chunk. Every look-up of a load has an index, so it is told to use that.
             Purpose::Load => &[
-                "lock_timeout = '30s'",
                 "enable_seqscan = off",
                 "enable_bitmapscan = off",
                 "enable_hashjoin = off",
@@ -103,7 +101,13 @@ impl Dialect for Postgres {
             ],
         };
         // The idle limit ends the transaction of a frozen writer, and with it its hold on the fence.
-        let common = ["idle_in_transaction_session_timeout = '60s'", "jit = off", "standard_conforming_strings = on"];
+        // While DDL waits for its lock, every reader waits behind it; while a load waits, so does its namespace.
+        let common = [
+            "lock_timeout = '3s'",
+            "idle_in_transaction_session_timeout = '60s'",
+            "jit = off",
+            "standard_conforming_strings = on",
+        ];
         let settings: String = common.iter().chain(own).map(|setting| format!("; SET LOCAL {setting}")).collect();
         // A deferred constraint would refuse a row only at COMMIT, too late to tell which.
         format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE{settings}")
@@ -140,7 +144,8 @@ impl Dialect for Postgres {
         // A domain stands for its base type.
         format!(
             "SELECT c.relname::text, a.attname::text,
-                 CASE WHEN t.typtype = 'd' THEN format_type(t.typbasetype, t.typtypmod)
+                 CASE WHEN a.attgenerated <> '' THEN 'generated'
+                      WHEN t.typtype = 'd' THEN format_type(t.typbasetype, t.typtypmod)
                       ELSE format_type(a.atttypid, a.atttypmod) END,
                  c.relnatts::text,
                  (SELECT '1' FROM pg_index AS i JOIN pg_class AS ic ON ic.oid = i.indexrelid JOIN pg_am AS am ON am.oid = ic.relam

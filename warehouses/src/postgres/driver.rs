@@ -70,7 +70,19 @@ impl Postgres {
             self.idle.lock().clear();
         }
         let late = |_| Error::new(ErrorKind::Unavailable, format!("no connection within {CONNECT_TIMEOUT:?}"));
-        tokio::time::timeout(CONNECT_TIMEOUT, self.options.connect()).await.map_err(late)?.map_err(error)
+        let connect = async {
+            let mut connection = self.options.connect().await?;
+            let encoding: String =
+                sqlx::raw_sql("SHOW server_encoding").fetch_one(&mut connection).await?.try_get(0)?;
+            Ok((connection, encoding))
+        };
+        match tokio::time::timeout(CONNECT_TIMEOUT, connect).await.map_err(late)?.map_err(error)? {
+            (connection, encoding) if matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") => Ok(connection),
+            // Not even `transload_rejects` could hold an event with an emoji.
+            (_, encoding) => {
+                Err(Error::new(ErrorKind::Other, format!("the database's encoding is {encoding}; use one with UTF8")))
+            }
+        }
     }
 }
 

@@ -14,7 +14,7 @@ fn peek(mut input: Box<dyn Read + Send>) -> io::Result<(Vec<u8>, Box<dyn Read + 
 }
 
 /// Undoes gzip, zstd, UTF-16 and a byte order mark, going by the content. Other bytes pass unchanged.
-pub fn open(input: Box<dyn Read + Send>) -> io::Result<impl BufRead + Send> {
+pub fn decode(input: Box<dyn Read + Send>) -> io::Result<Box<dyn BufRead + Send>> {
     let (start, input) = peek(input)?;
     let (start, input) = peek(match start[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(input)),
@@ -28,5 +28,5 @@ pub fn open(input: Box<dyn Read + Send>) -> io::Result<impl BufRead + Send> {
         _ => None,
     };
     let decoded = DecodeReaderBytesBuilder::new().encoding(unmarked).utf8_passthru(true).strip_bom(true).build(input);
-    Ok(BufReader::with_capacity(BUFFER_BYTES, decoded))
+    Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, decoded)))
 }

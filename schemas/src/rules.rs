@@ -1,0 +1,96 @@
+//! The common transformations, which need no script: lists of events, and fields to drop or hash.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use crate::object::{self, Object};
+
+/// Track events by name. Other types always pass.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Events {
+    allow: Option<HashSet<String>>,
+    deny: HashSet<String>,
+}
+
+/// Paths of keys with dots between, from the top of the event. `*` stands for any key, and a path
+/// goes through arrays.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fields {
+    drop: Vec<String>,
+    hash: Vec<String>,
+    salt: String,
+}
+
+impl fmt::Debug for Fields {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fields").field("drop", &self.drop).field("hash", &self.hash).finish_non_exhaustive()
+    }
+}
+
+/// The event to go on with, or `None` if it is filtered. What is not a JSON object passes, to be rejected.
+#[inline]
+pub fn apply<'a>(events: &Events, fields: &Fields, event: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    let changes_fields = !(fields.drop.is_empty() && fields.hash.is_empty());
+    if !changes_fields && events.allow.is_none() && events.deny.is_empty() {
+        return Some(event.into());
+    }
+    let Some(mut object) = str::from_utf8(event).ok().and_then(Object::parse) else { return Some(event.into()) };
+    if object.text("type").is_some_and(|of| of.eq_ignore_ascii_case("track")) {
+        let name = object.text("event").or_else(|| object.get("event").map(Cow::from)).unwrap_or_default();
+        if events.deny.contains(name.trim()) || events.allow.as_ref().is_some_and(|allow| !allow.contains(name.trim()))
+        {
+            return None;
+        }
+    }
+    if !changes_fields {
+        return Some(event.into());
+    }
+    fields.drop.iter().for_each(|path| edit(&mut object, path, &|_| None));
+    fields.hash.iter().for_each(|path| edit(&mut object, path, &|json| Some(hash(&fields.salt, json))));
+    Some(object.to_json().into_bytes().into())
+}
+
+fn hash(salt: &str, json: &str) -> String {
+    if matches!(json, "null" | "\"\"") {
+        return json.to_owned();
+    }
+    let digest = Sha256::new().chain_update(salt).chain_update(&*object::text(json).unwrap_or(json.into())).finalize();
+    digest.iter().fold(String::from('"'), |hex, byte| hex + &format!("{byte:02x}")) + "\""
+}
+
+/// Every member that the path names, also under a key that is given twice or that holds the dots itself.
+fn edit(object: &mut Object, path: &str, change: &dyn Fn(&str) -> Option<String>) {
+    object.0.retain_mut(|(key, value)| {
+        let key = object::text(key).unwrap_or_default();
+        let changed = match path
+            .strip_prefix(&*key)
+            .filter(|rest| rest.is_empty() || rest.starts_with('.'))
+            .or(path.strip_prefix('*'))
+        {
+            Some("") => change(value),
+            Some(rest) if rest.starts_with('.') => Some(edit_inside(value, &rest[1..], change)),
+            _ => return true,
+        };
+        changed.map(|changed| *value = changed.into()).is_some()
+    });
+}
+
+fn edit_inside(json: &str, path: &str, change: &dyn Fn(&str) -> Option<String>) -> String {
+    let in_object = |json: &str| match Object::parse(json) {
+        Some(mut object) => {
+            edit(&mut object, path, change);
+            object.to_json()
+        }
+        None => json.to_owned(),
+    };
+    object::elements(json).map_or_else(
+        || in_object(json),
+        |elements| format!("[{}]", Vec::from_iter(elements.into_iter().map(in_object)).join(",")),
+    )
+}

@@ -1,0 +1,76 @@
+// Runs a user's module on one event.
+//
+// Parsing and writing JSON is most of what a script costs, and most scripts touch little. So the large
+// members of an event are accessors that parse on first use, and those that were never used go on as
+// the text that came in.
+(function (lazyKeys, lazyText, readMetadata, write) {
+  "use strict";
+  const { parse, stringify } = JSON;
+  const { defineProperty } = Object;
+
+  // The event in hand, the one being written out, and the bits of the lazy members that it still has.
+  let current, writing, untouched;
+  const earlier = new WeakSet();
+
+  const settle = (event, key, value) =>
+    defineProperty(event, key, { value, writable: true, enumerable: true, configurable: true });
+  const lazy = lazyKeys.map((key, bit) => ({
+    enumerable: true,
+    configurable: true,
+    get() {
+      if (this === writing) {
+        untouched |= 1 << bit;
+        return undefined;
+      }
+      if (earlier.has(this)) {
+        throw new Error(`${key} of an earlier event is gone; read it while that event is being transformed`);
+      }
+      const value = parse(lazyText(bit));
+      if (!Object.isFrozen(this)) settle(this, key, value);
+      return value;
+    },
+    set(value) {
+      settle(this, key, value);
+    },
+  }));
+
+  const show = (value) => (typeof value === "string" ? value : (stringify(value) ?? String(value)));
+  const log = (...values) => write(values.map(show).join(" "));
+  globalThis.log = log;
+  globalThis.console = { log, info: log, warn: log, error: log, debug: log };
+  const metadata = () => parse(readMetadata());
+
+  // Returns the JSON and the untouched bits of each event, one after the other.
+  function finish(result) {
+    const out = [];
+    for (const event of Array.isArray(result) ? result : [result]) {
+      if (event === undefined || event === null) continue;
+      if (typeof event !== "object" || Array.isArray(event)) {
+        throw new TypeError("the script must return an event, an array of events, or nothing");
+      }
+      writing = event === current ? event : undefined;
+      untouched = 0;
+      out.push(stringify(event), untouched);
+    }
+    writing = undefined;
+    return out;
+  }
+
+  // `log` is there by the time the module is loaded and passed in here.
+  return function ({ transformEvent, transformBatch }) {
+    if (typeof (transformEvent ?? transformBatch) !== "function") {
+      throw new Error("the script needs `export function transformEvent(event, metadata)`, or transformBatch");
+    }
+    return function (light, lazyBits) {
+      const event = parse(light);
+      for (let bit = 0; lazyBits >> bit; bit++) {
+        if ((lazyBits >> bit) & 1) defineProperty(event, lazyKeys[bit], lazy[bit]);
+      }
+      if (current) earlier.add(current);
+      current = event;
+      writing = undefined;
+      const result = transformEvent ? transformEvent(event, metadata) : transformBatch([event], metadata);
+      return typeof result?.then === "function" ? Promise.resolve(result).then(finish) : finish(result);
+    };
+  };
+});

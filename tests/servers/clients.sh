@@ -1,0 +1,33 @@
+# shellcheck shell=bash disable=SC2154  # `dir` and `here` come from tests/services.
+# Not a server: the vendors' own client packages, the linters of the code that drives them, and Chromium.
+
+clients_home=$dir/clients-$(cat "$here"/clients/{requirements.txt,package-lock.json} | cksum | cut -d' ' -f1)
+
+clients_up() {
+  if [ ! -f "$clients_home/installed" ]; then
+    python3 -c 'import ensurepip, venv' 2>/dev/null || install_package Python python3-venv python
+    have npm || install_package Node.js npm nodejs
+    say "installing the vendors' SDKs"
+    rm -rf "$clients_home"
+    logged "$dir/install.log" python3 -m venv "$clients_home"
+    logged "$dir/install.log" "$clients_home/bin/pip" install --disable-pip-version-check -r "$here/clients/requirements.txt"
+    cp "$here"/clients/package{,-lock}.json "$clients_home"
+    logged "$dir/install.log" npm ci --prefix "$clients_home" --ignore-scripts --no-audit --no-fund
+    touch "$clients_home/installed"
+  fi
+  have node || install_package Node.js npm nodejs
+  ln -sf "$(command -v node)" "$clients_home/bin/node"
+  local browser
+  for browser in "${TRANSLOAD_TEST_CHROMIUM:-chromium}" chromium-browser google-chrome ""; do
+    if have "$browser"; then break; fi
+  done
+  # conda-forge has no Chromium.
+  [ -n "$browser" ] || [ "$(id -u)" = 0 ] ||
+    die "Chromium is missing. Install it (Debian: sudo apt-get install chromium), or set TRANSLOAD_TEST_CHROMIUM to it."
+  [ -n "$browser" ] || install_package Chromium chromium ""
+  echo "export TRANSLOAD_TEST_CLIENTS=$clients_home TRANSLOAD_TEST_CHROMIUM=$(command -v "${browser:-chromium}")"
+}
+
+clients_running() { return 1; }
+
+clients_down() { :; }
