@@ -150,3 +150,28 @@ fn tls_is_verified() {
     pipeline.configure("url: '${POSTGRES}?sslmode=verify-full'", "");
     pipeline.run_with(&["sql", "main", query], "").says(1, &["UnknownIssuer"]);
 }
+
+#[test]
+fn offsets_that_expired_unread_are_reported_once() {
+    let pipeline = Pipeline::new("", "kafka: {brokers: '${KAFKA}', prefix: '${NAME}', partitions: 1}");
+    pipeline.send([page("read")]);
+    pipeline.run("run --drain").ok();
+    pipeline.send(["gone1", "gone2", "left"].map(page));
+    let partitions = serde_json::json!({"version": 1, "partitions": [{"topic": format!("{}.events", pipeline.name), "partition": 0, "offset": 3}]});
+    std::fs::write(pipeline.path("delete.json"), partitions.to_string()).unwrap();
+    kafka_tool(
+        "org.apache.kafka.tools.DeleteRecordsCommand",
+        &format!("--offset-json-file {}", pipeline.path("delete.json").display()),
+    );
+    pipeline.run("run --drain").says(1, &["Kafka deleted offsets", "2 of ", "partition 0 (1 to 2)"]);
+    pipeline.run("run --drain").ok();
+    assert_eq!(pipeline.sql("SELECT id FROM pages ORDER BY 1"), "left\nread");
+}
+
+#[test]
+fn a_database_that_cannot_hold_every_character_is_refused() {
+    let pipeline = Pipeline::bare();
+    pipeline.sql(&format!("CREATE DATABASE {} ENCODING 'WIN1252' TEMPLATE template0", pipeline.name));
+    pipeline.configure(&format!("url: '{}{}'", postgres().trim_end_matches("postgres"), pipeline.name), "");
+    assert!(pipeline.run("check").says(1, &[]).stdout.contains("encoding is WIN1252"));
+}

@@ -1,4 +1,4 @@
-//! The tracking API that RudderStack's and Segment's SDKs speak. `ingest/openapi.yaml` describes it.
+//! The tracking API that RudderStack's and Segment's SDKs speak. `ingest/openapi.json` describes it.
 
 mod body;
 mod client;

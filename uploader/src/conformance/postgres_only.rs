@@ -145,3 +145,13 @@ async fn a_load_reads_no_more_rows_than_it_brings() {
     }
     assert_eq!(rig.sql(&format!("SELECT seq_tup_read + idx_tup_fetch {ours}")).await, ["200"]);
 }
+
+#[tokio::test]
+async fn a_value_for_a_generated_column_is_discarded() {
+    let mut rig = Rig::new(Kind::Postgres, "");
+    rig.load(&[page("a", 1, json!({"n": 1}))]).await;
+    rig.sql("ALTER TABLE pages ADD COLUMN twice bigint GENERATED ALWAYS AS (2 * n) STORED").await;
+    assert_eq!(rig.load(&[page("b", 1, json!({"n": 2, "twice": 5}))]).await, [1, 0, 0]);
+    assert_eq!(rig.sql("SELECT twice FROM pages").await, ["2", "4"]);
+    assert_eq!(rig.discards().await, ["pages|b|twice|5"]);
+}

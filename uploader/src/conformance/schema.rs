@@ -67,7 +67,7 @@ pub async fn reserved_and_hostile_names_load(kind: Kind) {
     let keys = json!({"order": 1, "a\"b": 2, "'); DROP TABLE tracks; --": 3, "xmin": 4, "rowid": 5, "id": 6, "k".repeat(70): 7});
     let options = json!({"POSTGRES": {"options": {"skipReservedKeywordsEscaping": true, "useBlendoCasing": true}}});
     let unescaped = json!({"type": "track", "messageId": "m", "event": "$1\\", "properties": {"select": 1, "$2\\": "x"}, "integrations": options}).to_string();
-    let names = ["Select", "users", "Transload Rejects", "_transload_fence", "sqlite master", "pg class", "注文"];
+    let names = ["Select", "users", "Transload Rejects", "_transload_fence_pkey", "sqlite master", "pg class", "注文"];
     let mut events = Vec::from_iter(names.map(|name| track(name, name, 1, keys.clone())));
     events.push(unescaped);
     for want in [[8, 0, 0], [0, 8, 0]] {
