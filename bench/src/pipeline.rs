@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 use std::{env, fs};
 
@@ -16,16 +16,26 @@ pub struct Usage {
     pub wall_seconds: f64,
     /// User and system time, of all threads.
     pub cpu_seconds: f64,
-    pub peak_bytes: u64,
+    pub peak_mebibytes: f64,
+}
+
+impl Usage {
+    /// Waits for the process to end, and also says whether it succeeded.
+    pub fn of(process: Child, started: Instant) -> Result<(Self, bool)> {
+        let used = process.wait4()?;
+        let cpu_seconds = (used.rusage.utime + used.rusage.stime).as_secs_f64();
+        let peak_mebibytes = used.rusage.maxrss as f64 / f64::from(1 << 20);
+        Ok((Self { wall_seconds: started.elapsed().as_secs_f64(), cpu_seconds, peak_mebibytes }, used.status.success()))
+    }
 }
 
 /// One events topic, which any number of pipelines read from its start.
 pub struct Bench {
     services: PathBuf,
     psql: String,
-    kafka: String,
+    pub kafka: String,
     postgres: String,
-    name: String,
+    pub name: String,
 }
 
 /// Its own groups, notices, bucket, ledger and schema, with every setting at its default.
@@ -72,29 +82,32 @@ impl Bench {
     }
 
     pub fn pipeline(&self) -> Result<Pipeline<'_>> {
-        let (folder, name, Self { kafka, postgres, name: topic, .. }) = (tempfile::tempdir()?, unique_name(), self);
+        self.pipeline_with(&self.kafka, "sources: {web: {}}", "")
+    }
+
+    /// With further keys at the top, and for its destination.
+    pub fn pipeline_with(&self, kafka: &str, top: &str, destination: &str) -> Result<Pipeline<'_>> {
+        let (folder, name, Self { postgres, name: topic, .. }) = (tempfile::tempdir()?, unique_name(), self);
         let config = format!(
             "kafka: {{brokers: '{kafka}', prefix: {topic}.{name}, events_topic: {topic}.events}}\n\
-             http: {{admin: '127.0.0.1:0'}}\n\
-             destinations: {{main: {{type: postgres, url: '{postgres}', namespace: {name}}}}}\n"
+             http: {{admin: '127.0.0.1:0', ingest: '127.0.0.1:0'}}\n{top}\n\
+             destinations: {{main: {{type: postgres, url: '{postgres}', namespace: {name}, {destination}}}}}\n"
         );
         fs::write(folder.path().join("transload.yaml"), config)?;
         Ok(Pipeline { bench: self, folder, name })
     }
 
-    /// Grows the backlog from `from` distinct events to `to`. Returns the deliveries and the bytes that it added.
-    pub fn send(&self, from: u64, to: u64) -> Result<(u64, u64)> {
+    /// Grows the backlog from `from` distinct events to `to`. Returns the deliveries that it added.
+    pub fn send(&self, from: u64, to: u64) -> Result<u64> {
         let pipeline = self.pipeline()?;
         let mut send = pipeline.transload(&["send", "-"])?.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
         let mut input = BufWriter::with_capacity(1 << 16, send.stdin.take().context("no standard input")?);
-        let (mut deliveries, mut bytes) = (0, 0);
         for sample in sample::events(crate::SEED, to).skip(sample::deliveries(from) as usize) {
             writeln!(input, "{}", sample.json)?;
-            (deliveries, bytes) = (deliveries + 1, bytes + sample.json.len() as u64);
         }
         drop(input.into_inner()?);
         ensure!(send.wait()?.success(), "send failed");
-        Ok((deliveries, bytes))
+        Ok(sample::deliveries(to) - sample::deliveries(from))
     }
 }
 
@@ -113,7 +126,7 @@ impl Pipeline<'_> {
         self.folder.path()
     }
 
-    fn transload(&self, arguments: &[&str]) -> Result<Command> {
+    pub fn transload(&self, arguments: &[&str]) -> Result<Command> {
         let mut command = Command::new(env::current_exe()?.with_file_name("transload"));
         command.args(arguments).current_dir(self.folder()).env("TRANSLOAD_LOG", "warn").env_remove("TRANSLOAD_CONFIG");
         Ok(command)
@@ -122,21 +135,37 @@ impl Pipeline<'_> {
     /// The whole process, from its start to its exit.
     pub fn drain(&self, service: &str) -> Result<Usage> {
         let started = Instant::now();
-        let used = self.transload(&[service, "--drain"])?.spawn()?.wait4()?;
-        ensure!(used.status.success(), "{service} --drain failed");
-        let cpu_seconds = (used.rusage.utime + used.rusage.stime).as_secs_f64();
-        Ok(Usage { wall_seconds: started.elapsed().as_secs_f64(), cpu_seconds, peak_bytes: used.rusage.maxrss })
+        let (usage, succeeded) = Usage::of(self.transload(&[service, "--drain"])?.spawn()?, started)?;
+        ensure!(succeeded, "{service} --drain failed");
+        Ok(usage)
+    }
+
+    fn staging_files(&self) -> Result<Vec<PathBuf>> {
+        let days = fs::read_dir(
+            self.folder().join(format!(".transload/bucket/{}/rudder-warehouse-staging-logs/main", self.name)),
+        )?;
+        let files = days.map(|day| fs::read_dir(day?.path())?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>());
+        Ok(files.collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub fn staged_bytes(&self) -> Result<u64> {
-        fn size(path: &Path) -> Result<u64> {
-            if path.is_dir() {
-                fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum()
-            } else {
-                Ok(path.metadata()?.len())
-            }
+        self.staging_files()?.iter().map(|file| Ok(file.metadata()?.len())).sum()
+    }
+
+    /// How many different tables the parts of its staging files have, `transload_rejects` included.
+    pub fn staged_tables(&self) -> Result<usize> {
+        let mut tables = HashSet::new();
+        for file in self.staging_files()? {
+            let names = output(Command::new("tar").arg("-tf").arg(file), "")?;
+            tables.extend(names.lines().filter_map(|name| Some(name.split_once('-')?.1.to_owned())));
         }
-        size(&self.folder().join(".transload/bucket"))
+        Ok(tables.len())
+    }
+
+    pub fn counts(&self) -> Result<serde_json::Value> {
+        let mut status: serde_json::Value =
+            serde_json::from_str(&output(&mut self.transload(&["status", "--json"])?, "")?)?;
+        Ok(status["destinations"]["main"]["events"].take())
     }
 
     /// Those that hold events.
@@ -164,13 +193,12 @@ impl Pipeline<'_> {
             let found = self.bench.psql(&format!("SELECT count(*), count(DISTINCT id) FROM {}.{table}", self.name))?;
             ensure!(found == format!("{rows}|{rows}"), "{table} should have {rows} rows and ids, and has {found}");
         }
-        let status: serde_json::Value =
-            serde_json::from_str(&output(&mut self.transload(&["status", "--json"])?, "")?)?;
         let received = sample::deliveries(events);
         let counts = serde_json::json!({
             "received": received, "loaded": events, "duplicate": received - events, "filtered": 0, "rejected": 0, "waiting": 0
         });
-        ensure!(status["destinations"]["main"]["events"] == counts, "the counts do not add up: {status}");
+        let found = self.counts()?;
+        ensure!(found == counts, "the counts do not add up: {found}");
         Ok(())
     }
 }

@@ -21,6 +21,7 @@ kafka:
 #   options: {region: eu-west-1}
 
 http:
+  ingest: "127.0.0.1:8080"  # where SDKs send events, if a source has write_keys
   admin: "127.0.0.1:8081"   # /healthz, /readyz and /metrics; port 0 picks a free one
 
 staging:
@@ -31,6 +32,8 @@ sources:
   # The key is the source's stable id, which producers put in each record's `source` header.
   web:
     name: Web   # names the schema, unless the destination has a namespace
+    # write_keys: ["${WEB_KEY}"]
+  # orders: {topic: shop.orders, table: orders, key: order_id}   # a topic of your own
 
 destinations:
   main:
@@ -41,5 +44,6 @@ destinations:
     # namespace: analytics
     schedule: {every: 1m}   # the default is 30m
     # dedup: merge          # or append, which keeps resends
+    # transform: script.js
     # mapping: {json_paths: [], skip_tracks_table: false}
     # columns: {"*.price": float}   # otherwise a first price of 10 makes an integer column

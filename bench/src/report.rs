@@ -1,0 +1,45 @@
+//! The table of results.
+
+use anyhow::{Result, ensure};
+
+pub enum Target {
+    None,
+    AtLeast(f64),
+    Under(f64),
+}
+
+pub struct Report {
+    missed: usize,
+}
+
+impl Report {
+    pub fn start() -> Self {
+        println!("| Measure | Median (range) | Target |\n|---|---|---|");
+        Self { missed: 0 }
+    }
+
+    pub fn row(&mut self, name: &str, values: &[f64], target: Target) {
+        let mut values = values.to_vec();
+        values.sort_by(f64::total_cmp);
+        let (low, median, high) = (values[0], values[values.len() / 2], values[values.len() - 1]);
+        let decimals = if median < 20.0 { 2 } else { 0 };
+        let range = if values.len() > 1 { format!(" ({low:.decimals$} to {high:.decimals$})") } else { String::new() };
+        let (target, met) = match target {
+            Target::None => (String::new(), true),
+            Target::AtLeast(least) => (format!("{least} or more"), median >= least),
+            Target::Under(limit) => (format!("under {limit}"), median < limit),
+        };
+        self.missed += usize::from(!met);
+        println!("| {name} | {median:.decimals$}{range} | {target}{} |", if met { "" } else { ": missed" });
+    }
+
+    /// Each run's figure over the floor of the same run.
+    pub fn ratio(&mut self, name: &str, ours: &[f64], floor: &[f64], target: Target) {
+        self.row(name, &Vec::from_iter(ours.iter().zip(floor).map(|(ours, floor)| ours / floor)), target);
+    }
+
+    pub fn finish(self) -> Result<()> {
+        ensure!(self.missed == 0, "{} targets were missed", self.missed);
+        Ok(())
+    }
+}
