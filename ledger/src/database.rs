@@ -29,7 +29,13 @@ impl Ledger {
             migrate(&mut connection, file.is_some()).await?;
             let pool =
                 AnyPoolOptions::new().max_connections(if file.is_some() { 1 } else { 4 }).acquire_timeout(TIMEOUT);
-            anyhow::Ok(Self { pool: pool.connect_lazy_with(options), pipeline: pipeline.to_owned() })
+            // A process that freezes inside a transaction must not keep its successor waiting for those rows.
+            let begin = if file.is_some() {
+                "BEGIN IMMEDIATE"
+            } else {
+                "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+            };
+            anyhow::Ok(Self { pool: pool.connect_lazy_with(options), begin, pipeline: pipeline.to_owned() })
         };
         // sqlx repeats its cause in its own message, so the chain is cut there.
         open.await.map_err(|error| anyhow::anyhow!("cannot open the ledger: {error}; check `ledger` and `data_dir`"))

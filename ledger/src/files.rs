@@ -76,7 +76,7 @@ pub struct QueuedFile {
 impl Ledger {
     /// Queues `notices`, also those seen before, and notes in the same transaction how far each partition has been read.
     pub async fn record(&self, notices: &[ReadNotice], next_offsets: &BTreeMap<i32, i64>) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool.begin_with(self.begin).await?;
         for ReadNotice { partition, offset, notice, bytes } in notices {
             let events = Events::staged(notice);
             sqlx::query(
@@ -183,7 +183,7 @@ impl Ledger {
 
     /// Records what the warehouse holds of each file. A file whose notice was read again meanwhile stays queued.
     pub async fn settle(&self, files: &[(&QueuedFile, Events)]) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool.begin_with(self.begin).await?;
         for (file, events) in files {
             sqlx::query(
                 "UPDATE transload_files SET loaded = $1, duplicate = $2, rejected = $3, waiting = $4

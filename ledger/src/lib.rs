@@ -14,6 +14,8 @@ pub use uploads::{Failure, History, TableOutcome, Upload};
 #[derive(Clone)]
 pub struct Ledger {
     pool: AnyPool,
+    /// The statement that starts a transaction.
+    begin: &'static str,
     /// The notices topic.
     pipeline: String,
 }

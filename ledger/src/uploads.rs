@@ -57,7 +57,7 @@ impl Failure {
 impl Ledger {
     /// Call with the namespace's lease, as any upload of the target that still counts as running is then dead.
     pub async fn start_upload(&self, upload: &Upload) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool.begin_with(self.begin).await?;
         let interrupt = sqlx::query(
             "UPDATE transload_uploads SET state = 'interrupted'
              WHERE pipeline = $1 AND destination = $2 AND namespace = $3 AND state = 'running'",
@@ -80,7 +80,7 @@ impl Ledger {
         tables: &BTreeMap<String, TableOutcome>,
         failure: Option<&Failure>,
     ) -> Result<()> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool.begin_with(self.begin).await?;
         let state = failure.map_or("loaded", Failure::state);
         sqlx::query("UPDATE transload_uploads SET state = $1, finished_at = $2, error = $3 WHERE upload_id = $4")
             .bind(state)

@@ -39,7 +39,9 @@ pub(crate) fn run(stagers: &Stagers, name: &str, budget: usize) -> Result<()> {
     let id = format!("{}.{}", stagers.cluster.settings.stager_group(name), uuid::Uuid::new_v4());
     while !stagers.stop.is_cancelled() {
         stagers.health.report(&label, Some("connecting"));
-        let work = AssertUnwindSafe(|| Worker::start(stagers, name, &label, &id, budget).and_then(Worker::run));
+        let work = AssertUnwindSafe(|| {
+            Worker::start(stagers, name, &label, &id, budget).and_then(|worker| worker.map_or(Ok(()), Worker::run))
+        });
         match catch_unwind(work).unwrap_or_else(|_| Err(anyhow!("the stager panicked; please report this"))) {
             Err(error) if !stagers.drain => tracing::error!(destination = name, "{error:#}"),
             finished => return finished,
@@ -97,7 +99,9 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn start(stagers: &'a Stagers, name: &'a str, label: &'a str, id: &'a str, budget: usize) -> Result<Self> {
+    /// `None` for a drain that has nothing to do. A member that leaves while it is still joining stays in
+    /// the group until its session ends, and Kafka refuses to reset the offsets of a group with members.
+    fn start(stagers: &'a Stagers, name: &'a str, label: &'a str, id: &'a str, budget: usize) -> Result<Option<Self>> {
         let Stagers { config, cluster, .. } = stagers;
         let destination = config.destination(name)?;
         let (group, topics) = (cluster.settings.stager_group(name), Vec::from_iter(config.topics_of(destination)));
@@ -108,6 +112,9 @@ impl<'a> Worker<'a> {
         let committed = cluster.committed(&group, &goal)?;
         let (expired, mut drain) = (cluster.pass_expired(&group, &goal, &committed), None);
         if stagers.drain {
+            if goal.left(&committed) == 0 {
+                return expired.map(|()| None);
+            }
             let bar = terminal::progress(format!("staging {name}"), Some(goal.left(&committed) as u64));
             drain = Some(Drain { goal, committed, asked_at: None, well_at: Instant::now(), bar, expired });
         }
@@ -119,7 +126,7 @@ impl<'a> Worker<'a> {
             persistent: !stagers.drain,
         };
 
-        Ok(Self {
+        Ok(Some(Self {
             stagers,
             name,
             label,
@@ -138,7 +145,7 @@ impl<'a> Worker<'a> {
             waited: false,
             failures: 0,
             drain,
-        })
+        }))
     }
 
     fn run(mut self) -> Result<()> {

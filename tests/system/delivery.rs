@@ -60,7 +60,8 @@ fn resetting_offsets_adds_no_row_and_rebuilds_a_dropped_schema() {
     let reset = |group: &str| {
         let arguments =
             format!("--group {}.{group} --reset-offsets --to-earliest --all-topics --execute", pipeline.name);
-        kafka_tool("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", &arguments);
+        let report = kafka_tool("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand", &arguments);
+        assert!(!report.contains("Error"), "{report}");
         pipeline.run("run --drain").ok();
     };
 
@@ -117,6 +118,7 @@ fn two_stagers_and_two_uploaders_give_the_tables_of_one() {
         let some = Vec::from_iter(samples.by_ref().take(60));
         assert!(!some.is_empty(), "one of the stagers never got a partition");
         pipeline.send(some);
+        wait_for("them to be staged", || pipeline.status()["main"]["lag"] == 0);
     }
     pipeline.send(samples);
     wait_for("all to load", || pipeline.events() == counts([12_000, 120, 0, 0, 0]));
@@ -128,17 +130,21 @@ fn two_stagers_and_two_uploaders_give_the_tables_of_one() {
 #[test]
 fn killed_and_frozen_processes_lose_and_double_nothing() {
     let kafka = "kafka: {brokers: '${KAFKA}', prefix: '${NAME}', properties: {session.timeout.ms: 6000}}";
-    let pipeline =
-        Pipeline::new("dedup: append, schedule: {every: 100ms}", &format!("{kafka}\nstaging: {{max_size: 400KiB}}"));
-    pipeline.send(json(sample::events(4, 20_000)));
+    let pipeline = Pipeline::new(
+        "dedup: append, schedule: {every: 100ms}",
+        &format!("{kafka}\nstaging: {{max_size: 400KiB, every: 1s}}\nledger: ${{POSTGRES}}"),
+    );
+    let mut samples = json(sample::events(4, 20_000));
+    pipeline.send(samples.by_ref().take(9000));
     let killed = pipeline.start("run");
     killed.wait_for_log(" loaded ");
     drop(killed);
+    pipeline.send(samples.by_ref().take(9000));
 
     let mut frozen = pipeline.start("run");
     frozen.wait_for_log(" staged ");
     frozen.signal("STOP");
-    assert!(pipeline.status()["main"]["lag"].as_u64().unwrap() > 0);
+    pipeline.send(samples);
     pipeline.run("run --drain").ok();
     frozen.signal("CONT");
     // A last event that only the thawed process can load shows that it has dealt with what it held.
