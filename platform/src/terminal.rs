@@ -15,7 +15,9 @@ pub fn init_logs(level: &str) {
     // These quote connection options, statements and request URLs, which can hold secrets.
     let quiet =
         ["sqlx", "sqlx_postgres", "object_store", "tiberius", "deltalake_core", "delta_kernel", "buoyant_kernel"];
-    let filter = EnvFilter::new(format!("{chosen},{}=off", quiet.join("=off,")));
+    // This one complains when it drops a consumer that has left its group already.
+    let closing = "rdkafka::consumer::base_consumer";
+    let filter = EnvFilter::new(format!("{chosen},{}=off,{closing}=off", quiet.join("=off,")));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     let logs = logs.with_ansi(io::stderr().is_terminal() && !logs_are_json()).with_writer(|| AboveBars);
     if logs_are_json() { logs.json().flatten_event(true).init() } else { logs.init() }

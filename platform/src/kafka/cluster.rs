@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use transload_schemas::paths::Tag;
 
+use super::closing::Client;
 use super::login::{self, is_login_property};
 use super::logs::{LastError, Observer};
 use crate::config::{self, UsageError};
@@ -59,7 +60,7 @@ impl Cluster {
         let nowhere = Self { settings: settings.clone(), brokers: String::new(), embedded: false, timeout: TIMEOUT };
         let mut config = nowhere.client_config(&[]);
         config.remove("bootstrap.servers").remove(INSTANCE_ID);
-        let client: Result<Observer, _> = config.create_with_context(LastError::default());
+        let client: Result<BaseConsumer<_>, _> = config.create_with_context(LastError::default());
         client.map(drop).map_err(|error| Self::setup_failure(&error))
     }
 
@@ -130,6 +131,8 @@ impl Cluster {
             ("client.id", "transload"),
             ("enable.metrics.push", "false"),
             ("socket.nagle.disable", "true"),
+            // A new client waits half of this before its second connection. It doubles with each failure.
+            ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "2000"),
         ];
         let properties = self.settings.properties.iter().map(|(key, value)| (key.as_str(), value.expose()));
@@ -215,8 +218,8 @@ impl Cluster {
             config.remove("group.id");
         }
         overrides.iter().for_each(|&(key, value)| _ = config.set(key, value));
-        let observer: Observer =
-            config.create_with_context(LastError::default()).map_err(|error| Self::setup_failure(&error))?;
+        let observer = config.create_with_context(LastError::default()).map_err(|error| Self::setup_failure(&error))?;
+        let observer: Observer = Client::new(observer);
         login::log_in(observer.client()).map(|()| observer)
     }
 

@@ -9,6 +9,8 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode;
 
+use super::closing::{Client, Close};
+
 /// In an outage every client reports every attempt to connect. The process logs one in this time.
 const QUIET_TIME: Duration = Duration::from_secs(10);
 static LAST_CONNECTION_ERROR: Mutex<Option<Instant>> = Mutex::new(None);
@@ -52,7 +54,9 @@ pub(super) fn warn_now_and_then(error: impl std::fmt::Display) {
 }
 
 /// A short-lived consumer that only asks questions.
-pub(super) type Observer = BaseConsumer<LastError>;
+pub(super) type Observer = Client<BaseConsumer<LastError>>;
+
+impl Close for BaseConsumer<LastError> {}
 
 /// Keeps why the last connection failed, for the message of a request that times out.
 #[derive(Default)]

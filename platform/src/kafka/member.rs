@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
@@ -16,6 +15,7 @@ use rdkafka::{Message, Offset};
 use transload_schemas::notice::OffsetRange;
 
 use super::bookmarks::{self, Bookmark, Bookmarks};
+use super::closing::Client;
 use super::membership::{Membership, StartHook, partitions};
 use super::{Cluster, Offsets, Partition, TIMEOUT, TopicIds, from_list, native, to_list};
 use crate::Fatal;
@@ -32,9 +32,7 @@ pub struct OutOfRange;
 /// Rebalances happen only inside a [`Member::poll`] that gives no record, so between two polls the partitions stay the
 /// same.
 pub struct Member {
-    consumer: Arc<BaseConsumer<Membership>>,
-    /// It comes after `consumer`, and so is the last to hold it.
-    _farewell: Farewell,
+    consumer: Client<BaseConsumer<Membership>>,
     /// When it was last seen in its group, or without a broker.
     excused_at: Cell<Instant>,
 }
@@ -49,8 +47,7 @@ impl Member {
             .create_with_context(Membership::new(cluster, start))
             .map_err(|error| Cluster::setup_failure(&error))?;
         super::login::log_in(consumer.client())?;
-        let consumer = Arc::new(consumer);
-        let member = Self { _farewell: Farewell(Some(consumer.clone())), consumer, excused_at: Instant::now().into() };
+        let member = Self { consumer: Client::new(consumer), excused_at: Instant::now().into() };
         member.subscribe(topics).map(|()| member)
     }
 
@@ -255,20 +252,6 @@ impl Member {
 
     pub(super) fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
         self.consumer.group_metadata()
-    }
-}
-
-/// Closes a consumer, and waits for that only so long. librdkafka first waits for the answer to a request to join, which
-/// can take as long as a rebalance, and for a broker that has fallen silent.
-struct Farewell(Option<Arc<BaseConsumer<Membership>>>);
-
-impl Drop for Farewell {
-    fn drop(&mut self) {
-        let Some(consumer) = self.0.take() else { return };
-        consumer.context().leaving.store(true, Relaxed);
-        let (closing, closed) = mpsc::channel::<()>();
-        _ = std::thread::Builder::new().spawn(move || drop((consumer, closing)));
-        _ = closed.recv_timeout(TIMEOUT);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Kafka clients, set up so that nothing is committed or acknowledged ahead of the work.
 
 mod bookmarks;
+mod closing;
 mod cluster;
 mod delivery;
 mod embedded;

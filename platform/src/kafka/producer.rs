@@ -11,9 +11,12 @@ use rdkafka::message::DeliveryResult;
 use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode;
 
+use super::closing::{Client, Close};
 use super::logs::Logs;
 use super::{Bookmarks, Cluster, Member, TIMEOUT, bookmarks};
 use crate::faults;
+
+const FIRST_CONTACT: Duration = Duration::from_millis(500);
 
 /// Keeps the first delivery that failed.
 #[derive(Default)]
@@ -41,8 +44,10 @@ impl ProducerContext for Deliveries {
     }
 }
 
+impl Close for ThreadedProducer<Deliveries> {}
+
 pub struct Producer {
-    producer: ThreadedProducer<Deliveries>,
+    producer: Client<ThreadedProducer<Deliveries>>,
     transactional: bool,
 }
 
@@ -61,12 +66,14 @@ impl Producer {
             config.create_with_context(Deliveries::default()).map_err(|error| Cluster::setup_failure(&error))?;
         super::login::log_in(producer.client())?;
         if transactional_id.is_some() {
+            // If no broker is connected yet, librdkafka waits half a second before it looks for the coordinator again.
+            _ = producer.client().fetch_metadata(Some(&cluster.settings.notices_topic()), FIRST_CONTACT);
             let advice = "if these brokers have no transactions, set kafka.transactions: false";
             producer
                 .init_transactions(2 * TIMEOUT)
                 .with_context(|| format!("cannot start Kafka transactions ({advice})"))?;
         }
-        Ok(Self { producer, transactional: transactional_id.is_some() })
+        Ok(Self { producer: Client::new(producer), transactional: transactional_id.is_some() })
     }
 
     /// Queues a record, waiting for room. It counts as sent only once [`Producer::flush`] succeeds.

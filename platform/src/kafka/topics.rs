@@ -10,8 +10,11 @@ use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaErrorCode;
 
 use super::Cluster;
+use super::closing::{Client, Close};
 use super::logs::{Logs, Observer};
 use crate::config::Source;
+
+impl Close for AdminClient<Logs> {}
 
 impl Cluster {
     /// Of one topic, or of all.
@@ -86,16 +89,16 @@ impl Cluster {
                 if Instant::now() > deadline {
                     bail!("the topic {topic} was created but the brokers do not list it yet; try again");
                 }
-                std::thread::sleep(Duration::from_millis(50));
+                std::thread::sleep(Duration::from_millis(10));
             }
         }
         Ok(())
     }
 
-    pub(super) fn admin(&self) -> Result<AdminClient<Logs>> {
+    pub(super) fn admin(&self) -> Result<Client<AdminClient<Logs>>> {
         let admin = self.client_config(&[]).create_with_context(Logs);
         let admin: AdminClient<_> = admin.map_err(|error| Self::setup_failure(&error))?;
-        super::login::log_in(admin.inner()).map(|()| admin)
+        super::login::log_in(admin.inner()).map(|()| Client::new(admin))
     }
 
     /// What the config says, which holds for a topic that we create.
