@@ -1,5 +1,6 @@
 //! The `transload` binary: arguments and wiring.
 
+mod allocator;
 mod cli;
 mod commands;
 mod output;
@@ -9,21 +10,12 @@ use std::process::ExitCode;
 use clap::Parser;
 use transload_platform::config::UsageError;
 
-/// glibc gives threads up to eight heaps for each core, and keeps what each has freed. With many small files on many
-/// threads, that is half of the process's memory.
-#[cfg(target_env = "gnu")]
-#[allow(unsafe_code)]
-fn limit_heaps() {
-    let cores = std::thread::available_parallelism().map_or(1, std::num::NonZeroUsize::get);
-    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
-        // SAFETY: it takes two integers, and no other thread exists yet.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, cores.clamp(2, 1024) as i32) };
-    }
-}
+#[global_allocator]
+static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
-    limit_heaps();
+    allocator::limit_heaps();
     // So that OpenSSL does not tear itself down at exit, under threads that are still ending.
     openssl_sys::init();
     let cli = cli::Cli::parse();
