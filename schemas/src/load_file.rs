@@ -95,15 +95,15 @@ pub fn parquet(all: &[Rows], columns: &[Column]) -> io::Result<Vec<u8>> {
 
 /// With the types that [`parquet`] gives.
 pub fn record_batch(rows: &Rows, columns: &[Column]) -> io::Result<RecordBatch> {
-    let arrays = columns.iter().map(|column| (&column.name, array(column, rows), true));
+    let filled = foldhash::HashMap::from_iter(rows.columns.iter().map(|(column, cells)| (&column.name, cells)));
+    let arrays = columns.iter().map(|column| {
+        let nulls = || CellsBuilder::for_type(column.column_type).finish_at(rows.len);
+        (&column.name, array(column, filled.get(&column.name).map_or_else(nulls, |&cells| cells.clone())), true)
+    });
     RecordBatch::try_from_iter_with_nullable(arrays).map_err(io::Error::other)
 }
 
-fn array(column: &Column, rows: &Rows) -> ArrayRef {
-    let cells = rows
-        .cells(&column.name)
-        .cloned()
-        .unwrap_or_else(|| CellsBuilder::for_type(column.column_type).finish_at(rows.len));
+fn array(column: &Column, cells: Cells) -> ArrayRef {
     if let (Cells::Time(times), Bounds::Days(..)) = (&cells, column.bounds) {
         return Arc::new(times.unary::<_, Date32Type>(|micros| micros.div_euclid(time::DAY) as i32));
     }

@@ -135,3 +135,40 @@ async fn very_wide_tables_keep_every_value_through_merges_and_patches() {
         assert_eq!(rig.sql("SELECT id, k1, k200, k400, k799 FROM users").await, users, "{kind:?}");
     }
 }
+
+#[tokio::test]
+async fn a_patch_of_a_wide_table_goes_batch_by_batch_and_joins_rows_that_share_an_id() {
+    let mut rig = Rig::new(Kind::Parquet, "");
+    // With so many columns, a batch has fewer rows than there are users.
+    let first =
+        (0..1100).map(|user| identify(&format!("u{user}"), &format!("a{user}"), 1, json!({format!("k{user}"): user})));
+    rig.load(&Vec::from_iter(first)).await;
+    // Another writer doubles every row of one file.
+    rig.load(&[at("2025-03-04T11", identify("twice", "t1", 1, json!({"plan": "pro", "city": "Ulm"})))]).await;
+    let folder = rig.in_lake("users/2025/03/04/11");
+    std::fs::copy(folder.join(&files(&folder)[0]), folder.join("theirs.parquet")).unwrap();
+
+    let later = |user: &str, traits| at("2025-03-04T12", identify(user, &format!("b{user}"), 1, traits));
+    let mut second =
+        Vec::from_iter((1..1100).map(|user| later(&format!("u{user}"), json!({"seen": user, "k7": null}))));
+    second.extend([later("twice", json!({"plan": "free"})), later("new", json!({"plan": "none"}))]);
+    rig.load(&second).await;
+    let sums = "SELECT count(*), count(DISTINCT id), count(seen), count(k0), count(k7), count(k1099) FROM users";
+    assert_eq!(rig.sql(sums).await, ["1102|1102|1099|1|0|1"]);
+    assert_eq!(rig.numbers("SELECT seen, k1098 FROM users WHERE id = 'u1098'").await, ["1098|1098"]);
+    assert_eq!(rig.sql("SELECT id, plan, city FROM users WHERE plan > ''").await, ["new|none|-", "twice|free|Ulm"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_that_has_loaded_a_table_before_asks_the_bucket_for_less() {
+    for (format, most) in [(TableFormat::Parquet, 32), (TableFormat::Delta, 48)] {
+        let (mut rig, lake) = (Rig::new(Kind::Parquet, ""), Metered::new(format));
+        rig.warehouse = lake.open().unwrap();
+        for id in ["a", "b", "c", "d", "e", "f", "g"] {
+            lake.take_cost();
+            assert_eq!(rig.load_pages(&[id]).await, [1, 0, 0]);
+        }
+        let requests = lake.take_cost().requests;
+        assert!(requests <= most, "{format:?}: {requests}");
+    }
+}

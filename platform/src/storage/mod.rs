@@ -67,6 +67,8 @@ pub struct Listed {
     /// Microseconds since 1970.
     pub modified_at: i64,
     pub size: u64,
+    /// It changes whenever the object does. Not every store gives one.
+    pub etag: Option<String>,
 }
 
 impl Bucket {
@@ -308,6 +310,7 @@ impl Bucket {
                 path: format!("{folder}{rest}"),
                 modified_at: object.last_modified.timestamp_micros(),
                 size: object.size,
+                etag: object.e_tag,
             })
         }))
     }

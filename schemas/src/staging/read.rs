@@ -30,9 +30,10 @@ fn parse_manifest(bytes: &[u8]) -> Result<Manifest, FormatError> {
 /// The parts of a whole file, once every checksum is found right and packed parts have unpacked.
 pub fn verify(file: &Bytes, manifest: &ByteRange) -> Result<Vec<Part>, FormatError> {
     let parts = read_manifest(&manifest.slice_of(file), manifest)?;
-    parts.iter().try_for_each(|part| part.bytes.verify(&part.bytes.slice_of(file)))?;
-    if let Some(packed) = parts.first().filter(|part| part.is_packed()) {
-        unpack(&parts, &packed.bytes.slice_of(file))?;
+    match parts.first().filter(|part| part.is_packed()) {
+        // They share one entry, whose checksum unpacking checks.
+        Some(packed) => _ = unpack(&parts, &packed.bytes.slice_of(file))?,
+        None => parts.iter().try_for_each(|part| part.bytes.verify(&part.bytes.slice_of(file)))?,
     }
     Ok(parts)
 }

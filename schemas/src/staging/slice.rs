@@ -95,10 +95,7 @@ impl Joined {
 
     fn push(&mut self, slice: &Slice) {
         let (start, len) = (self.len, slice.staged.len);
-        self.positions
-            .iter_mut()
-            .zip(&slice.positions)
-            .for_each(|(builder, cells)| builder.extend_at(start, cells, len));
+        self.positions.iter_mut().zip(&slice.positions).for_each(|(builder, cells)| builder.extend_at(start, cells));
         for StagedCells { name, kind, cells } in &slice.staged.columns {
             let places = self.by_name.entry(name.clone()).or_default();
             let is_free = |&place: &usize| self.columns[place].1 == *kind && self.columns[place].2.len() <= start;
@@ -107,7 +104,7 @@ impl Joined {
                 places.push(place);
                 self.columns.push((name.clone(), *kind, CellsBuilder::for_kind(*kind)));
             }
-            self.columns[place].2.extend_at(start, cells, len);
+            self.columns[place].2.extend_at(start, cells);
         }
         self.len += len;
         self.size += slice.size;

@@ -3,6 +3,7 @@
 pub mod coerce;
 pub mod declared;
 mod fit_value;
+pub mod layers;
 pub mod number;
 pub mod reasons;
 pub mod rows;

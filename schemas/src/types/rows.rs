@@ -162,10 +162,21 @@ impl CellsBuilder {
         }
     }
 
-    /// Pads with NULLs up to row `start`, and adds the first `len` values of `cells`.
-    pub fn extend_at(&mut self, start: usize, cells: &Cells, len: usize) {
+    /// Pads with NULLs up to row `start`, and adds `cells`.
+    pub fn extend_at(&mut self, start: usize, cells: &Cells) {
         self.push_nulls(start - self.len());
-        (0..len).for_each(|row| self.push(cells.get(row)));
+        match (self, cells) {
+            (Self::Boolean(builder), Cells::Boolean(array)) => builder.append_array(array),
+            (Self::Int(builder), Cells::Int(array)) => builder.append_array(array),
+            (Self::Time(builder), Cells::Time(array)) => builder.extend(array),
+            // It fails only past 2 GiB of text.
+            (Self::Text(builder), Cells::Text(array))
+                if builder.values_slice().len() + array.value_data().len() < 1 << 30 =>
+            {
+                _ = builder.append_array(array)
+            }
+            (builder, cells) => (0..cells.array().len()).for_each(|row| builder.push(cells.get(row))),
+        }
     }
 
     /// Pads with NULLs up to `len` rows.
@@ -464,35 +475,9 @@ impl Rows {
         }
     }
 
-    /// One row for each value of `key`, with the last value of each column that is not NULL.
-    pub fn collapse(all: &[Self], key: &str) -> Self {
-        let (mut keys, mut by_name) = (foldhash::HashMap::default(), foldhash::HashMap::<_, Vec<_>>::default());
-        // For each row of each of them, the place of its key.
-        let mut places = Vec::new();
-        for (part, rows) in all.iter().enumerate() {
-            let ids = rows.cells(key);
-            places.push(Vec::from_iter((0..rows.len).map(|row| {
-                let next = keys.len();
-                Some(*keys.entry(ids?.get(row)?).or_insert(next))
-            })));
-            for (column, cells) in rows.columns.iter().filter(|(_, cells)| !cells.is_all_null()) {
-                by_name.entry(column.name.as_str()).or_default().push((part, cells));
-            }
-        }
-        let mut last = vec![None; keys.len()];
-        let columns = Self::columns_of(all).into_iter().map(|column| {
-            for &(part, cells) in by_name.get(column.name.as_str()).into_iter().flatten() {
-                for (row, place) in places[part].iter().enumerate() {
-                    if let Some((place, value)) = place.zip(cells.get(row)) {
-                        last[place] = Some(value);
-                    }
-                }
-            }
-            let mut cells = CellsBuilder::for_type(column.column_type);
-            last.iter_mut().for_each(|value| cells.push(value.take()));
-            (column, cells.finish())
-        });
-        Self { len: keys.len(), columns: columns.collect() }
+    /// The memory that their values take.
+    pub fn size(&self) -> usize {
+        self.columns.iter().map(|(_, cells)| cells.array().get_buffer_memory_size()).sum()
     }
 
     /// Every column that any of them has, sorted by name.

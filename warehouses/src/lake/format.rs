@@ -74,6 +74,8 @@ pub(super) struct Opened {
     pub place: Place,
     /// Changes when the table is made anew.
     pub id: String,
+    /// Of a Delta table, its latest commit.
+    pub version: Option<u64>,
     pub layout: Layout,
     pub partitioning: Partitioning,
     /// In the lake's own bucket.
@@ -113,6 +115,7 @@ impl Opened {
             hashes_folder: place.in_bucket(HASHES),
             place,
             id,
+            version: None,
             layout,
             partitioning: Partitioning::ByLayout,
             field_ids: None,
@@ -188,9 +191,18 @@ pub(super) struct Step {
     /// In Iceberg: the id that this column has in `added`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retyped_id: Option<i32>,
+    /// The table's [`Opened::version`] from before the plan was made. Only the plan's own writer knows it.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "delta"), allow(dead_code))]
+    pub made_on: Option<u64>,
 }
 
 impl Step {
+    /// One that does nothing yet.
+    pub fn of(table: &Opened) -> Self {
+        Self { table: table.table.name.clone(), table_id: table.id.clone(), made_on: table.version, ..Self::default() }
+    }
+
     /// The times within which all doomed rows were received; none, if some may be of any time.
     pub fn doomed_within(&self) -> Vec<RangeInclusive<i64>> {
         let is_bounded = self.doomed.iter().all(|rows| !rows.within.is_empty());

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use tokio::sync::OwnedMutexGuard;
 use transload_platform::faults;
-use transload_schemas::types::rows::Rows;
 
 use super::format::{Doomed, Opened, Step};
+use super::patch::Patch;
 use super::plan::Plan;
 use super::upkeep::LookUp;
 use super::{Lake, table_folder};
@@ -51,26 +51,24 @@ impl<'a> Gathering<'a> {
                 let opened = self.lake.open(&self.fence.namespace, &table.name).await?;
                 // Values were fitted to the types that were described.
                 table.is_still(Some(&opened.table))?;
-                let mut step = Step { table: table.name.clone(), table_id: opened.id.clone(), ..Step::default() };
+                let mut step = Step::of(&opened);
                 step.doomed.extend(removals.iter().filter(|removal| removal.table.name == table.name).map(doomed));
                 steps.insert(table.name.clone(), (opened, step));
             }
         }
-        for Write { table, how, mut rows } in writes {
+        for Write { table, how, rows } in writes {
             let Some((opened, step)) = steps.get_mut(&table.name) else { continue };
             match how {
                 How::Append => {}
                 How::Replace(removal) => step.doomed.push(doomed(&removal)),
                 How::Patch(key) => {
-                    let keys = rows.iter().flat_map(|rows| (0..rows.len).filter_map(|row| rows.value(&key.name, row)));
-                    let old =
-                        Doomed::new(Keys::of_parts(&table, &[KeyPart { column: &key, values: keys.collect() }]), &[]);
-                    let mut stored = self.lake.whole_rows(opened, &old).await?;
-                    for clearing in clearings.iter().filter(|clearing| clearing.rows.table.name == table.name) {
-                        clearing.apply(&mut stored);
-                    }
-                    rows = vec![Rows::collapse(&[stored, rows].concat(), &key.name)];
+                    let clearings =
+                        clearings.iter().filter(|clearing| clearing.rows.table.name == table.name).collect();
+                    let (files, old) =
+                        self.lake.write_patched(opened, Patch { key: &key, rows: &rows, clearings }).await?;
+                    step.added = files;
                     step.doomed.push(old);
+                    continue;
                 }
             }
             step.added = self.lake.write_rows(opened, rows).await?;

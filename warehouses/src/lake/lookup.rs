@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use arrow_array::{Array, RecordBatch, StringArray};
 use foldhash::HashMap;
 use futures::TryStreamExt;
-use transload_schemas::types::rows::{Column, Rows};
+use transload_schemas::types::rows::Column;
 use transload_schemas::types::value::Type;
 
 use super::Lake;
-use super::cells::{cells, keep, keys_of, texts};
+use super::cells::{keep, keys_of, texts};
 use super::files::{self, times, times_in};
 use super::format::{DataFile, Doomed, Opened};
 use crate::{Group, Keys, LatestTimes, Result, Sample, Scan, Tally, TextRow};
@@ -141,19 +141,14 @@ impl Lake {
         self.find(table, &Doomed::new(keys, &[]), columns, take).await.map(|()| found)
     }
 
-    /// The whole rows, without the columns in which they have nothing.
-    pub(super) async fn whole_rows(&self, table: &Opened, rows: &Doomed) -> Result<Vec<Rows>> {
-        let (columns, mut found) = (&table.table.columns, Vec::new());
-        let take = |batch: &RecordBatch, places: &[Option<usize>]| {
-            let some = keep(batch, places.iter().map(Option::is_some))?;
-            let filled = columns.iter().zip(some.columns()).filter(|(_, array)| array.null_count() < array.len());
-            let cells = filled.map(|(column, array)| Ok((column.clone(), cells(array)?)));
-            found.push(Rows { len: some.num_rows(), columns: cells.collect::<Result<_>>()? });
+    /// For each of the keys, how many rows have it.
+    pub(super) async fn count_by_key(&self, table: &Opened, rows: &Doomed) -> Result<Vec<usize>> {
+        let mut counts = vec![0; rows.keys.len()];
+        let count = |_: &RecordBatch, places: &[Option<usize>]| {
+            places.iter().flatten().for_each(|place| counts[*place] += 1);
             Ok(())
         };
-        self.find(table, rows, &Vec::from_iter(columns.iter().map(|column| column.name.as_str())), take)
-            .await
-            .map(|()| found)
+        self.find(table, rows, &[], count).await.map(|()| counts)
     }
 
     /// Copies each of `files` that has doomed rows without them, and notes the copy and the original.

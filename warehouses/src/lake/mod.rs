@@ -19,8 +19,10 @@ mod index;
 mod load;
 mod lookup;
 mod metrics;
+mod open_plans;
 #[cfg_attr(not(feature = "iceberg"), allow(dead_code))]
 mod partition;
+mod patch;
 mod place;
 mod plan;
 mod purge;
@@ -62,6 +64,7 @@ pub struct Lake {
     /// What has been loaded since each namespace was last tidied.
     loaded: upkeep::Loaded,
     turns: Turns,
+    open_plans: open_plans::OpenPlans,
     /// The paths of plans that were still open when a take-over ended.
     unfinished: std::sync::Mutex<std::collections::HashSet<String>>,
     workers: Semaphore,
@@ -134,6 +137,7 @@ impl Lake {
             index: index::Index::new(),
             loaded: Default::default(),
             turns: Turns::default(),
+            open_plans: Default::default(),
             unfinished: Default::default(),
             workers: Semaphore::new(workers),
             rewriter: Semaphore::new(1),

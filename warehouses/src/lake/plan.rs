@@ -5,7 +5,7 @@
 //! that it finds. The first verdict stands. A plan that may go is finished by anyone, in steps that are safe to repeat,
 //! and then deleted. So every load of a stale writer is either stopped, or finished before its table takes another.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::PoisonError;
 
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,7 @@ impl Lake {
     }
 
     pub(super) async fn carry_out(&self, fence: &Fence, plan: &Plan) -> Result<()> {
+        self.open_plans.add(fence, plan.path());
         self.bucket.put(&plan.path(), to_json(plan)?).await?;
         faults::point("lake.plan_recorded");
         if let Err(error) = self.require(fence).await {
@@ -97,7 +98,9 @@ impl Lake {
             return Err(Error::fenced(&fence.namespace));
         }
         faults::point("lake.plan_decided");
-        self.finish(plan).await
+        self.finish(plan).await?;
+        self.open_plans.remove(fence, &plan.path());
+        Ok(())
     }
 
     async fn finish(&self, plan: &Plan) -> Result<()> {
@@ -152,10 +155,18 @@ impl Lake {
             .collect())
     }
 
-    /// Those that an open plan is about, or changes.
-    pub(super) async fn tables_in_plans(&self, namespace: &str) -> Result<HashSet<String>> {
+    /// Those that could take effect while the fence is the latest, and perhaps some that have ended.
+    pub(super) async fn plans_under(&self, fence: &Fence) -> Result<Vec<String>> {
+        match self.open_plans.under(fence) {
+            Some(paths) => Ok(paths),
+            None => self.plans(&fence.namespace).await,
+        }
+    }
+
+    /// Those that one of the plans is about, or changes, if it is still open.
+    pub(super) async fn tables_in(&self, plans: Vec<String>) -> Result<HashSet<String>> {
         let mut tables = HashSet::new();
-        for path in self.plans(namespace).await? {
+        for path in plans {
             if let Some(plan) = read_json::<Plan>(&self.bucket, &path).await? {
                 tables.extend(plan.steps.into_iter().map(|step| step.table).chain([plan.owner]));
             }
@@ -163,9 +174,9 @@ impl Lake {
         Ok(tables)
     }
 
-    /// Each gets its verdict. One that cannot be finished holds up only the tables that meet it again.
-    pub(super) async fn settle_all(&self, namespace: &str) -> Result<()> {
-        let plans = self.plans(namespace).await?;
+    /// Each gets its verdict. One that cannot be finished holds up only the tables that meet it again, and is returned.
+    pub(super) async fn settle_all(&self, namespace: &str) -> Result<BTreeSet<String>> {
+        let (plans, mut left) = (self.plans(namespace).await?, BTreeSet::new());
         if !plans.is_empty() {
             // Under the wrong catalog, each would seem to be for a table that has been dropped.
             self.format.check(namespace).await?;
@@ -174,17 +185,18 @@ impl Lake {
             self.decide(&path, STOP).await?;
             if let Err(error) = self.settle(&path).await {
                 tracing::warn!("cannot finish {path}: {error}");
-                self.unfinished.lock().unwrap_or_else(PoisonError::into_inner).insert(path);
+                self.unfinished.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
+                left.insert(path);
             }
         }
-        Ok(())
+        Ok(left)
     }
 
     /// The plans that the table owns, or all that touch it; call with the turn that keeps this process from making such.
     /// The load that meets a plan must start again, as what it has read is out of date.
     pub(super) async fn settle_for(&self, fence: &Fence, table: &str, as_owner: bool) -> Result<()> {
         let (mut found, start) = (false, format!("/plans/{}-", short_hash(table)));
-        for path in self.plans(&fence.namespace).await?.into_iter().filter(|path| !as_owner || path.contains(&start)) {
+        for path in self.plans_under(fence).await?.into_iter().filter(|path| !as_owner || path.contains(&start)) {
             let Some(plan) = read_json::<Plan>(&self.bucket, &path).await? else { continue };
             if if as_owner { plan.owner == table } else { plan.steps.iter().any(|step| step.table == table) } {
                 self.require(fence).await?;

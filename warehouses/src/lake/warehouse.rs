@@ -15,8 +15,10 @@ use crate::{
 #[async_trait]
 impl Load for Lake {
     async fn take_over(&self, fence: &Fence) -> Result<()> {
+        self.open_plans.forget(&fence.namespace);
         self.write_token(fence).await?;
-        self.settle_all(&fence.namespace).await
+        self.open_plans.start(fence, self.settle_all(&fence.namespace).await?);
+        Ok(())
     }
 
     async fn load_records(&self, namespace: &str, file_ids: &[&str]) -> Result<Vec<LoadRecord>> {

@@ -35,7 +35,8 @@ pub(crate) enum How {
     Append,
     /// Some rows take the place of stored ones, which are these. No two rows share a key.
     Replace(Removal),
-    /// The cells that are not NULL go over those of the stored row with this key, if there is one. No two rows share a key.
+    /// The cells that are not NULL go over those of the stored row with this key, if there is one. Rows may share a key
+    /// until [`Batch::collapse_patches`].
     Patch(Column),
 }
 
@@ -54,6 +55,15 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
+    /// Leaves one row for each key of a patch.
+    pub fn collapse_patches(&mut self) {
+        for Write { how, rows, .. } in &mut self.writes {
+            if let How::Patch(key) = how {
+                *rows = vec![Rows::collapse(rows, &key.name)];
+            }
+        }
+    }
+
     /// As they were described. The table of the load records never is.
     pub fn written_tables(&self) -> Vec<Table> {
         let described = self.writes.iter().filter(|write| !write.table.name.eq_ignore_ascii_case(LOADS));
@@ -220,10 +230,7 @@ impl Pending {
             let mut removals = join(removals);
             rows.retain(|rows| rows.len > 0);
             let how = match (patch_key, &removals[..]) {
-                (Some(key), _) => {
-                    rows = vec![Rows::collapse(&rows, &key.name)];
-                    How::Patch(key)
-                }
+                (Some(key), _) => How::Patch(key),
                 (None, [only]) if only.having.is_empty() => match split(&rows, only) {
                     Some([replaced, gone]) => {
                         removals = Vec::from_iter(Some(gone).filter(|gone| gone.keys.len > 0));

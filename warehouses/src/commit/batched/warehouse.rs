@@ -322,6 +322,7 @@ impl<E: Engine> Transaction for Gathering<'_, E> {
 
     async fn commit(self: Box<Self>, records: &[LoadRecord]) -> Result<()> {
         let (engine, mut batch) = (&self.warehouse.engine, self.pending.finish());
+        batch.collapse_patches();
         if !E::CHECKS_TABLES {
             check_tables(&**engine, &self.fence.namespace, &batch.written_tables()).await?;
         }

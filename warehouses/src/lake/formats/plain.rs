@@ -24,9 +24,16 @@ const WAITING: &str = "_transload_waiting";
 /// No load takes as long between writing a file and recording its plan.
 const ABANDONED_AFTER: i64 = 86_400_000_000;
 
-pub(in crate::lake) struct Plain(pub Bucket);
+/// Of all cached schemas together.
+const CACHED_COLUMNS: u64 = 100_000;
 
-#[derive(Serialize, Deserialize)]
+struct Plain {
+    bucket: Bucket,
+    /// By the path of their object, and what a listing says of it.
+    schemas: moka::sync::Cache<String, Schema>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 struct Schema {
     id: String,
     layout: Layout,
@@ -37,7 +44,7 @@ impl Lake {
     /// A lake of plain Parquet.
     pub(crate) fn plain(bucket: Bucket, settings: &config::Lake, workers: usize) -> Result<Self> {
         let layout = settings.layout.clone().unwrap_or_else(Layout::hourly);
-        Self::new(bucket.clone(), Box::new(Plain(bucket)), layout, settings, workers)
+        Self::new(bucket.clone(), Box::new(Plain::new(bucket)), layout, settings, workers)
     }
 }
 
@@ -61,8 +68,13 @@ fn common_folder<'a>(path: &'a str, other: &str) -> Option<&'a str> {
 }
 
 impl Plain {
+    fn new(bucket: Bucket) -> Self {
+        let weight = |_: &String, schema: &Schema| 10 + schema.columns.len() as u32;
+        Self { bucket, schemas: moka::sync::Cache::builder().max_capacity(CACHED_COLUMNS).weigher(weight).build() }
+    }
+
     fn opened(&self, namespace: &str, name: &str, Schema { id, layout, columns }: Schema) -> Result<Opened> {
-        Opened::new(Place::of_table(&self.0, namespace, name), namespace, name, id, layout, columns)
+        Opened::new(Place::of_table(&self.bucket, namespace, name), namespace, name, id, layout, columns)
     }
 
     /// All objects of the days that meet `within`, and perhaps more. The days up to today and after it take few listings.
@@ -76,9 +88,9 @@ impl Plain {
         let runs = days.chunks(1).chain(latest.chunk_by(go_together));
         let folder = |day: &str| table.place.in_bucket(day).trim_end_matches('/').to_owned();
         let listings = runs.map(async |run| {
-            let [first, .., last] = run else { return list(&self.0, &folder(&run.concat())).await };
+            let [first, .., last] = run else { return list(&self.bucket, &folder(&run.concat())).await };
             let parent = common_folder(first, last).unwrap_or_default();
-            Ok(self.0.list_after(&folder(parent), Some(&first[parent.len()..]))?.try_collect().await?)
+            Ok(self.bucket.list_after(&folder(parent), Some(&first[parent.len()..]))?.try_collect().await?)
         });
         let listed = all(Vec::from_iter(listings)).await?;
         Ok(listed.into_iter().flatten().collect())
@@ -86,21 +98,30 @@ impl Plain {
 
     /// The latest, and how many there have been.
     async fn schema(&self, folder: &str) -> Result<(Option<Schema>, usize)> {
-        let all = list(&self.0, &format!("{folder}/{SCHEMAS}")).await?;
-        match all.iter().map(|object| &object.path).max() {
-            Some(latest) => Ok((read_json(&self.0, latest).await?, all.len())),
-            None => Ok((None, 0)),
+        let all = list(&self.bucket, &format!("{folder}/{SCHEMAS}")).await?;
+        let Some(Listed { path, modified_at, etag, .. }) = all.iter().max_by_key(|object| &object.path) else {
+            return Ok((None, 0));
+        };
+        // A table that is made anew has the same paths.
+        let key = etag.as_ref().map(|etag| format!("{path} {modified_at} {etag}"));
+        if let Some(schema) = key.as_ref().and_then(|key| self.schemas.get(key)) {
+            return Ok((Some(schema), all.len()));
         }
+        let schema = read_json::<Schema>(&self.bucket, path).await?;
+        if let Some((key, schema)) = key.zip(schema.clone()) {
+            self.schemas.insert(key, schema);
+        }
+        Ok((schema, all.len()))
     }
 
     /// Fails if someone else has added a schema since there were `count`.
     async fn add_schema(&self, namespace: &str, name: &str, schema: Schema, count: usize) -> Result<()> {
         let (folder, json) = (table_folder(namespace, name), to_json(&schema)?);
         let table = self.opened(namespace, name, schema)?;
-        if !self.0.create(&format!("{folder}/{SCHEMAS}/{:06}.json", count + 1), json).await? {
+        if !self.bucket.create(&format!("{folder}/{SCHEMAS}/{:06}.json", count + 1), json).await? {
             return Err(Error::new(ErrorKind::SchemaChanged, format!("{folder} was altered during the upload")));
         }
-        Ok(self.0.put(&columns_file(&table), writing::without_rows(&table)?).await?)
+        Ok(self.bucket.put(&columns_file(&table), writing::without_rows(&table)?).await?)
     }
 
     /// The plan is looked at after the schema, so that a late repeat cannot undo a later retype.
@@ -129,7 +150,7 @@ impl Format for Plain {
         let folder = table_folder(namespace, &change.table);
         let (schema, count) = self.schema(&folder).await?;
         if schema.is_none() {
-            refuse_other_formats(&self.0, &folder, TableFormat::Parquet).await?;
+            refuse_other_formats(&self.bucket, &folder, TableFormat::Parquet).await?;
         }
         let new = || Schema { id: ambient::random_id().to_string(), layout: layout.clone(), columns: Vec::new() };
         let mut schema = schema.unwrap_or_else(new);
@@ -164,8 +185,8 @@ impl Format for Plain {
     async fn publish(&self, lake: &Lake, table: &Opened, plan: &Plan, step: &Step) -> Result<()> {
         let moves = step.added.iter().map(async |file| {
             let (waiting, path) = (table.place.in_bucket(&self.waiting_path(file)), table.path(file));
-            if self.0.rename(&waiting, &path, file.size).await?
-                || self.0.size(&path).await?.is_some()
+            if self.bucket.rename(&waiting, &path, file.size).await?
+                || self.bucket.size(&path).await?.is_some()
                 || !lake.is_open(plan).await?
             {
                 return Ok(());
@@ -190,7 +211,7 @@ impl Format for Plain {
     }
 
     async fn orphans(&self, table: &Opened) -> Result<Vec<String>> {
-        let mut waiting = list(&self.0, &table.place.in_bucket(WAITING)).await?;
+        let mut waiting = list(&self.bucket, &table.place.in_bucket(WAITING)).await?;
         waiting.retain(|object| object.modified_at < ambient::now() - ABANDONED_AFTER);
         Ok(waiting.into_iter().map(|object| object.path[table.place.folder.len() + 1..].to_owned()).collect())
     }

@@ -47,9 +47,8 @@ impl Lake {
     /// Each swap is a plan of its own. So without a log a reader sees few rows twice, and briefly.
     async fn swap(&self, fence: &Fence, table: &Opened, removed: Vec<DataFile>, added: &[DataFile]) -> Result<()> {
         let hashes = Vec::from_iter(removed.iter().filter_map(|file| Self::hashes_path(table, file)));
-        let (name, table_id) = (&table.table.name, table.id.clone());
-        let step = Step { table: name.clone(), table_id, added: added.to_vec(), removed, ..Step::default() };
-        self.carry_out(fence, &Plan::new(fence, name, vec![step], &[])).await?;
+        let step = Step { added: added.to_vec(), removed, ..Step::of(table) };
+        self.carry_out(fence, &Plan::new(fence, &table.table.name, vec![step], &[])).await?;
         Ok(self.bucket.delete_all(hashes).await?)
     }
 

@@ -5,7 +5,7 @@ mod choose;
 mod merge;
 mod sweep;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::{Mutex, PoisonError};
 
@@ -26,6 +26,10 @@ const RECENT_DAYS: i64 = 8;
 /// Past so many ranges of time, the whole table counts.
 const MOST_RANGES: usize = 200;
 
+/// A table that this process has tidied is left alone until it has so many new files, or bytes. Fewer fill no merge or pack.
+const DUE_FILES: usize = 4;
+const DUE_BYTES: u64 = 256 << 10;
+
 /// A search of a table by some columns.
 pub(super) struct LookUp {
     pub table: String,
@@ -38,6 +42,7 @@ pub(super) struct LookUp {
 #[derive(Default)]
 struct Traces {
     partitions: BTreeSet<Partition>,
+    files: usize,
     bytes: u64,
     keys: BTreeSet<Vec<String>>,
     /// The days that they have written or searched, unless it is `is_everywhere`.
@@ -64,19 +69,31 @@ impl Traces {
     }
 }
 
-/// By namespace and table.
 #[derive(Default)]
-pub(super) struct Loaded(Mutex<HashMap<String, BTreeMap<String, Traces>>>);
+struct Namespace {
+    /// By table, since each was last tidied.
+    traces: BTreeMap<String, Traces>,
+    /// The tables that this process has tidied.
+    tidied: HashSet<String>,
+    /// Whether there has been a load since the last upkeep.
+    has_news: bool,
+}
+
+/// By the namespace's name.
+#[derive(Default)]
+pub(super) struct Loaded(Mutex<HashMap<String, Namespace>>);
 
 impl Loaded {
     /// For a load of `owner` that has been committed.
     pub fn note(&self, namespace: &str, owner: &str, steps: &[Step], look_ups: Vec<LookUp>) {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let tables = all.entry(namespace.to_owned()).or_default();
+        let Namespace { traces: tables, has_news, .. } = all.entry(namespace.to_owned()).or_default();
+        *has_news = true;
         for step in steps {
             let traces = tables.entry(step.table.clone()).or_default();
             for file in &step.added {
                 traces.partitions.insert(file.partition.clone());
+                traces.files += 1;
                 traces.bytes += file.size;
                 let times = file.stats.map(|(_, first, last)| first..=last).filter(|times| !times.is_empty());
                 traces.add_times(times.as_slice());
@@ -91,8 +108,15 @@ impl Loaded {
         }
     }
 
-    fn take(&self, namespace: &str) -> BTreeMap<String, Traces> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(namespace).unwrap_or_default()
+    /// The tables that are to be tidied now. `None` if nothing has been loaded.
+    fn take_due(&self, namespace: &str) -> Option<BTreeMap<String, Traces>> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Namespace { traces, tidied, has_news } = all.get_mut(namespace).filter(|own| own.has_news)?;
+        *has_news = false;
+        let is_due = |name: &String, own: &mut Traces| {
+            tidied.insert(name.clone()) || own.files >= DUE_FILES || own.bytes >= DUE_BYTES
+        };
+        Some(traces.extract_if(.., is_due).collect())
     }
 }
 
@@ -105,11 +129,9 @@ fn log_failure(what: &str, outcome: Result<()>) -> bool {
 impl Lake {
     /// As [`crate::Load::tidy`].
     pub(super) async fn keep_up(&self, fence: &Fence) -> Result<()> {
-        let (namespace, mut loaded) = (&fence.namespace, self.loaded.take(&fence.namespace));
-        if loaded.is_empty() {
-            return Ok(());
-        }
-        let busy = self.tables_in_plans(namespace).await?;
+        let namespace = &fence.namespace;
+        let Some(mut loaded) = self.loaded.take_due(namespace) else { return Ok(()) };
+        let busy = self.tables_in(self.plans_under(fence).await?).await?;
         loaded.retain(|name, _| !busy.contains(name));
         let tidy =
             loaded.iter().map(async |(name, traces)| Ok(log_failure(name, self.tidy_table(fence, name, traces).await)));
@@ -122,7 +144,7 @@ impl Lake {
         // Without a log, a merge that is half done shows its rows twice. The upload is tried again, and that finishes it.
         if has_failed
             && !self.format.is_atomic()
-            && let Some(table) = self.tables_in_plans(namespace).await?.difference(&busy).next()
+            && let Some(table) = self.tables_in(self.plans_under(fence).await?).await?.difference(&busy).next()
         {
             return Err(Error::new(ErrorKind::Unavailable, format!("a merge of the files of {table} was cut short")));
         }

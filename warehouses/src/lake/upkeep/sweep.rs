@@ -52,7 +52,7 @@ impl Lake {
         let after = tables.get(TABLES_AT_A_TIME - 1).filter(|_| tables.len() > TABLES_AT_A_TIME).cloned();
         let due_at = if after.is_some() { now } else { now + DAY };
         self.bucket.put(&path, to_json(&Turn { due_at, after })?).await?;
-        let (busy, mut has_failed) = (self.tables_in_plans(&fence.namespace).await?, false);
+        let (busy, mut has_failed) = (self.tables_in(self.plans(&fence.namespace).await?).await?, false);
         for name in tables.iter().take(TABLES_AT_A_TIME).filter(|name| !busy.contains(*name)) {
             let _turn = self.turns.take(&table_folder(&fence.namespace, name)).await;
             has_failed |= log_failure(name, self.sweep(fence, name, Effort::Daily).await.map(drop));
@@ -93,7 +93,7 @@ impl Lake {
 
     /// The fence is looked at after the search, so none of the files belongs to a later writer's plan.
     async fn remove_orphans(&self, fence: &Fence, table: &Opened) -> Result<()> {
-        if self.tables_in_plans(&fence.namespace).await?.contains(&table.table.name) {
+        if self.tables_in(self.plans(&fence.namespace).await?).await?.contains(&table.table.name) {
             return Ok(());
         }
         let orphans = self.format.orphans(table).await?;

@@ -223,7 +223,11 @@ impl Delta {
         let delta = self.reread(table).await?;
         let (state, writer) = (delta.snapshot().map_err(error)?, format!("transload/{}", plan.owner));
         // While the plan is open its owner starts no other, so the log's last word of that owner settles it.
-        let last = state.transaction_version(delta.log_store().as_ref(), &writer).await.map_err(error)?;
+        // Finding that word means reading the log back to a checkpoint, which a log that has not grown is spared.
+        let last = match step.made_on.is_some_and(|version| delta.version() == Some(version)) {
+            true => None,
+            false => state.transaction_version(delta.log_store().as_ref(), &writer).await.map_err(error)?,
+        };
         if last == Some(plan.number) || !lake.is_open(plan).await? {
             return Ok(());
         }
@@ -284,6 +288,7 @@ impl Format for Delta {
         let columns = fields().map(|field| (field.name().clone(), field.data_type().to_string())).collect();
         let (place, id) = (Place::of_table(&self.bucket, namespace, name), state.metadata().id().to_owned());
         let mut opened = Opened::new(place, namespace, name, id, Layout::daily(), columns)?;
+        opened.version = delta.version();
         opened.table.required =
             fields().filter(|field| !field.is_nullable()).map(|field| field.name().clone()).collect();
         Ok(Some(opened))
