@@ -37,6 +37,9 @@ mod rig;
 mod schema;
 #[path = "../support/servers.rs"]
 mod servers;
+mod small_tables;
+#[path = "../support/statements.rs"]
+mod statements;
 mod syncs;
 mod takeover;
 mod topic;

@@ -53,7 +53,7 @@ impl Warehouse {
     pub(crate) fn transactional(driver: impl Driver, deadline: Duration) -> Self {
         let driver = Arc::new(driver);
         let all = Arc::new(Transactional { driver: driver.clone(), deadline });
-        let parts = Self::of(&all, driver.limits());
+        let parts = Self::of(&all, Limits { shares_transactions: true, ..driver.limits() });
         Self { sql: Some(SqlAccess { engine: all, dialect: driver }), ..parts }
     }
 

@@ -166,6 +166,7 @@ impl<'a> Family<'a> {
         match (&self.works[..], place) {
             ([_, users], 0) => {
                 wanted.indexes.push(names.user_id.clone());
+                wanted.ordered_by.insert(names.user_id.clone(), names.received_at.clone());
                 for column in users.existing.iter().flat_map(|table| &table.columns).filter(is_shared) {
                     match wanted.columns.iter_mut().find(|same| same.name == column.name) {
                         Some(same) if same.column_type == column.column_type => {}

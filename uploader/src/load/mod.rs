@@ -2,7 +2,8 @@
 //!
 //! A page of files is loaded table by table, several tables at once. Columns that are too narrow are widened first.
 //! Each table then gets its new columns, and takes the files in order, a chunk of whole files per transaction. The chunk's
-//! load records commit with its rows, so the warehouse alone says what is left to do.
+//! load records commit with its rows, so the warehouse alone says what is left to do. Tables with few new rows may share
+//! a transaction.
 
 mod admission;
 mod columns;
@@ -17,6 +18,7 @@ mod page;
 mod progress;
 mod records;
 mod resends;
+mod small_tables;
 mod survey;
 mod table;
 mod users;
@@ -24,7 +26,7 @@ mod winners;
 mod work;
 mod writer;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use admission::Admission;
@@ -259,16 +261,37 @@ async fn run(
     let Tables { spec, warehouse, names, .. } = page.tables();
     let parallel = spec.tuning.parallel_tables().unwrap_or(warehouse.limits.usual_parallel_tables);
     let parallel = parallel.min(warehouse.limits.most_parallel_tables);
-    let (mut families, mut tasks, mut finished) = (families.into_iter(), JoinSet::new(), Vec::new());
+    let groups = small_tables::take_groups(page, &mut families).into_iter().map(Task::SmallTables);
+    let mut waiting = VecDeque::from_iter(families.into_iter().map(Task::Family).chain(groups));
+    let (mut running, mut finished) = (JoinSet::new(), Vec::new());
     loop {
-        for works in families.by_ref().take(parallel - tasks.len()) {
-            let records =
-                if works[0].name == names.identifies { std::mem::take(&mut identifies_records) } else { Vec::new() };
-            tasks.spawn(Meter::current().during(table::load(page.clone(), works, records)));
+        while running.len() < parallel
+            && let Some(task) = waiting.pop_front()
+        {
+            let has_users = matches!(&task, Task::Family(works) if works[0].name == names.identifies);
+            let records = if has_users { std::mem::take(&mut identifies_records) } else { Vec::new() };
+            running.spawn(Meter::current().during(task.run(page.clone(), records)));
         }
-        match tasks.join_next().await {
-            Some(done) => finished.extend(done.map_err(|panic| Error::new(ErrorKind::Other, panic.to_string()))?),
-            None => return Ok(finished),
+        let Some(joined) = running.join_next().await else { return Ok(finished) };
+        let (done, handed_back) = joined.map_err(|panic| Error::new(ErrorKind::Other, panic.to_string()))?;
+        finished.extend(done);
+        waiting.extend(handed_back.into_iter().map(|work| Task::Family(vec![work])));
+    }
+}
+
+/// What runs beside the other tables' loads.
+enum Task {
+    /// One table, or `identifies` and `users`.
+    Family(Vec<Work>),
+    SmallTables(Vec<Work>),
+}
+
+impl Task {
+    /// Also returns the tables that are still to be loaded, each by itself.
+    async fn run(self, page: Arc<Page>, identifies_records: Vec<LoadRecord>) -> (Vec<Finished>, Vec<Work>) {
+        match self {
+            Self::Family(works) => (table::load(page, works, identifies_records).await, Vec::new()),
+            Self::SmallTables(works) => small_tables::load(page, works).await,
         }
     }
 }

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use transload_ledger::TableOutcome;
 use transload_platform::faults;
 use transload_schemas::staging::PartReader;
-use transload_warehouses::{Error, LoadRecord, Result, Table};
+use transload_warehouses::{Error, LoadRecord, Result, Table, Transaction};
 
 use super::page::Page;
 use super::survey::Survey;
@@ -38,6 +38,29 @@ pub(super) struct Finished {
     pub error: Option<Error>,
 }
 
+impl Finished {
+    /// Call once it is committed.
+    pub fn add(&mut self, page: &Page, written: Written) {
+        page.bar.inc(written.events);
+        self.outcome.rows += written.records.iter().map(|record| record.rows).sum::<i64>();
+        self.outcome.discards += written.discards;
+        self.records.extend(written.records);
+    }
+}
+
+/// What a table has taken of a chunk, in a transaction that is yet to be committed.
+pub(super) struct Written {
+    records: Vec<LoadRecord>,
+    discards: i64,
+    events: u64,
+}
+
+impl Written {
+    pub fn of(writer: &Writer, chunk: &Chunk) -> Self {
+        Self { records: chunk.records(writer.table), discards: writer.discards, events: chunk.own_events() }
+    }
+}
+
 /// The files of a chunk that is yet to be downloaded.
 #[derive(Default)]
 pub(super) struct Share<'a> {
@@ -52,6 +75,15 @@ pub(super) struct Share<'a> {
 impl Share<'_> {
     pub fn last_file(&self) -> usize {
         self.files.last().map_or(0, |pieces| pieces[0].file)
+    }
+
+    /// What loading it takes, in slices of the usual size or else of `slice_bytes`.
+    fn memory(&self, page: &Page, work: &Work, slice_bytes: Option<usize>) -> i64 {
+        let holds_rows = page.tables().warehouse.limits.holds_rows;
+        let held = if holds_rows { 3 * self.decoded / 2 + BYTES_PER_COLUMN * work.columns() as i64 } else { 0 };
+        let per_key = if work.plan.is_some() { BYTES_PER_CHANGE } else { BYTES_PER_KEY };
+        let slices = slice_bytes.map_or(SLICES_BYTES, |bytes| 4 * bytes as i64).min(4 * self.decoded);
+        self.stored + self.rows * per_key + slices + held
     }
 }
 
@@ -69,6 +101,11 @@ fn shares<'a>(page: &Page, work: &'a Work) -> Vec<Share<'a>> {
         shares.push(share);
     }
     shares
+}
+
+/// What loading all of a table's pieces at once takes.
+pub(super) fn memory_for_all(page: &Page, work: &Work) -> i64 {
+    shares(page, work).iter().map(|share| share.memory(page, work, None)).sum()
 }
 
 /// How a table takes its rows.
@@ -123,18 +160,15 @@ async fn load_chunks(page: &Page, work: &Work, method: Result<Method<'_>>) -> Fi
     let mut finished = Finished { table: work.name.clone(), ..Finished::default() };
     let load = async {
         let method = method?;
-        let (shares, limits) = (shares(page, work), &page.tables().warehouse.limits);
+        let shares = shares(page, work);
         let mut survey =
             if let Method::Events(table) = &method { Survey::open(page, work, table).await? } else { None };
-        for (place, Share { files, rows, stored, decoded }) in shares.iter().enumerate() {
+        for (place, share) in shares.iter().enumerate() {
             if let Some(survey) = &mut survey {
                 survey.look_ahead(work, &shares[place..]).await?;
             }
-            let held = if limits.holds_rows { 3 * decoded / 2 + BYTES_PER_COLUMN * work.columns() as i64 } else { 0 };
-            let per_key = if work.plan.is_some() { BYTES_PER_CHANGE } else { BYTES_PER_KEY };
-            let slices = slice_bytes(page, &method).map_or(SLICES_BYTES, |bytes| 4 * bytes as i64).min(4 * decoded);
-            let _memory = page.loader.reserve(stored + rows * per_key + slices + held).await;
-            load_chunk(page, work, &method, survey.as_mut(), files, &mut finished).await?;
+            let _memory = page.loader.reserve(share.memory(page, work, slice_bytes(page, &method))).await;
+            load_chunk(page, work, &method, survey.as_mut(), &share.files, &mut finished).await?;
         }
         Ok(())
     };
@@ -160,6 +194,29 @@ pub(super) async fn fetch<'a>(page: &'a Page, files: &[&[Piece]]) -> (Vec<(Piece
     (readers, unreadable)
 }
 
+/// All of a table's pieces as one chunk.
+pub(super) async fn fetch_all<'a>(page: &'a Page, work: &'a Work) -> Result<Chunk<'a>> {
+    match fetch(page, &Vec::from_iter(work.pieces.chunk_by(|a, b| a.file == b.file))).await {
+        (readers, None) => open_chunk(page, work, readers),
+        (_, Some(error)) => Err(error),
+    }
+}
+
+fn open_chunk<'a>(page: &'a Page, work: &'a Work, readers: Vec<(Piece, PartReader<'a>)>) -> Result<Chunk<'a>> {
+    let mut chunk = Chunk::new(&page.files, readers);
+    chunk.source.column_names = Some(&work.column_names);
+    chunk.suppress(&work.name, &page.people).map(|()| chunk)
+}
+
+/// Makes the rows durable, together with their load records.
+pub(super) async fn commit(transaction: Box<dyn Transaction + '_>, written: &[Written]) -> Result<()> {
+    let records = Vec::from_iter(written.iter().flat_map(|written| written.records.iter().cloned()));
+    faults::point("uploader.chunk_written");
+    transaction.commit(&records).await?;
+    faults::point("uploader.chunk_committed");
+    Ok(())
+}
+
 /// If a file cannot be read, those before it are loaded and then its error is returned.
 async fn load_chunk(
     page: &Page,
@@ -171,9 +228,7 @@ async fn load_chunk(
 ) -> Result<()> {
     let (readers, unreadable) = fetch(page, files).await;
     if !readers.is_empty() {
-        let mut chunk = Chunk::new(&page.files, readers);
-        chunk.source.column_names = Some(&work.column_names);
-        chunk.suppress(&finished.table, &page.people)?;
+        let mut chunk = open_chunk(page, work, readers)?;
         chunk.source.slice_bytes = slice_bytes(page, method);
         let mut tables = Vec::new();
         match method {
@@ -202,14 +257,9 @@ async fn load_chunk(
             Method::RejectAll(reason) => events::reject_all(&mut writer, &mut chunk, reason).await?,
             Method::Overflow => overflow::reject(&mut writer, &mut chunk).await?,
         }
-        let (records, discards) = (chunk.records(&finished.table), writer.discards);
-        faults::point("uploader.chunk_written");
-        writer.transaction.commit(&records).await?;
-        faults::point("uploader.chunk_committed");
-        page.bar.inc(chunk.own_events());
-        finished.outcome.rows += records.iter().map(|record| record.rows).sum::<i64>();
-        finished.outcome.discards += discards;
-        finished.records.extend(records);
+        let written = Written::of(&writer, &chunk);
+        commit(writer.transaction, std::slice::from_ref(&written)).await?;
+        finished.add(page, written);
     }
     unreadable.map_or(Ok(()), Err)
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use bytes::Bytes;
+use tokio::sync::OnceCell;
 use transload_platform::storage::Bucket;
 use transload_schemas::notice::{self, Notice, list_offsets};
 use transload_schemas::staged_name::{NameOrigin, StagedName};
@@ -18,6 +19,9 @@ use crate::tables::catalog::Catalog;
 const MANIFEST_BYTES_PER_PAGE: i64 = 16 << 20;
 /// Or once its overflow parts, which it holds whole, take this much memory.
 const OVERFLOW_BYTES_PER_PAGE: i64 = 32 << 20;
+/// A file no larger is downloaded once for all its tables, as long as the page's such files take no more than the second.
+const SMALL_FILE_BYTES: i64 = 256 << 10;
+const SMALL_BYTES_PER_PAGE: i64 = 8 << 20;
 
 pub struct StagedFile {
     pub notice: Notice,
@@ -30,6 +34,8 @@ pub struct StagedFile {
     pub is_erased: bool,
     /// Of a packed file: the one that it stands for, or why that cannot be had.
     pub unpacked: Option<Result<Bytes>>,
+    /// Of a small file: all its bytes, once a table has needed some.
+    whole: Option<OnceCell<Bytes>>,
 }
 
 pub struct Held {
@@ -143,6 +149,7 @@ async fn unpack(bucket: &Bucket, notice: &Notice, parts: &mut Vec<Part>) -> Resu
 /// Of files staged before `erased_before`, it asks whether an erasure has changed them.
 pub async fn list_parts(bucket: &Bucket, notices: Vec<Notice>, erased_before: i64) -> Result<Vec<StagedFile>> {
     let (mut files, mut manifest_bytes, mut overflow_bytes) = (Vec::new(), 0, 0);
+    let mut small_bytes = 0;
     for mut notice in notices {
         let is_erased = notice.staged_at < erased_before && follow_erasures(bucket, &mut notice).await?;
         let mut parts = notice.file.as_mut().map(|file| std::mem::take(&mut file.parts)).unwrap_or_default();
@@ -168,7 +175,11 @@ pub async fn list_parts(bucket: &Bucket, notices: Vec<Notice>, erased_before: i6
         if is_unread && !files.is_empty() {
             break;
         }
-        let file = StagedFile { notice, parts, held: HashMap::new(), refusals: HashMap::new(), is_erased, unpacked };
+        let length = notice.file.as_ref().map(|file| file.length).filter(|length| *length <= SMALL_FILE_BYTES);
+        small_bytes += length.unwrap_or(0);
+        let whole = (length.is_some() && small_bytes <= SMALL_BYTES_PER_PAGE).then(OnceCell::new);
+        let file =
+            StagedFile { notice, parts, held: HashMap::new(), refusals: HashMap::new(), is_erased, unpacked, whole };
         manifest_bytes += file.unpacked_size();
         files.push(file);
         if is_unread || manifest_bytes > MANIFEST_BYTES_PER_PAGE || overflow_bytes > OVERFLOW_BYTES_PER_PAGE {
@@ -188,6 +199,7 @@ pub async fn name_tables(catalog: &mut Catalog<'_>, files: &mut [StagedFile]) ->
     });
     let staged = Vec::from_iter(staged.filter(|name| distinct.insert(name.clone())));
     let staged = Vec::from_iter(staged.iter().map(String::as_str));
+    catalog.read_soon(files.iter().flat_map(|file| &file.parts).filter_map(|part| part.twin.clone()));
     let names = HashMap::<_, _>::from_iter(staged.iter().copied().zip(catalog.name_tables(&staged).await?));
     for file in files {
         let mut parts = std::mem::take(&mut file.parts);
@@ -222,15 +234,21 @@ pub async fn fetch<'a>(
     files: &'a [StagedFile],
     pieces: &[Piece],
 ) -> Result<Vec<(Piece, PartReader<'a>)>> {
-    let Some(StagedFile { notice, held, unpacked, .. }) = pieces.first().map(|piece| &files[piece.file]) else {
+    let Some(StagedFile { notice, held, unpacked, whole, .. }) = pieces.first().map(|piece| &files[piece.file]) else {
         return Ok(Vec::new());
     };
     let stored = pieces.iter().filter(|piece| !held.contains_key(&piece.part));
     let ranges = Vec::from_iter(stored.map(|piece| piece.part(files).bytes));
-    let stored = match unpacked.clone().transpose()? {
-        Some(file) => ranges.iter().map(|range| range.slice_of(&file)).collect(),
-        None if ranges.is_empty() => Vec::new(),
-        None => read(bucket, notice, &Vec::from_iter(ranges.iter().map(ByteRange::range))).await?,
+    let read_whole = async || {
+        let all = 0..notice.file.as_ref().map_or(0, |file| file.length as u64);
+        read(bucket, notice, std::slice::from_ref(&all)).await.map(|mut bytes| bytes.pop().unwrap_or_default())
+    };
+    let cut = |file: &Bytes| Vec::from_iter(ranges.iter().map(|range| range.slice_of(file)));
+    let stored = match (unpacked.clone().transpose()?, whole) {
+        (Some(file), _) => cut(&file),
+        _ if ranges.is_empty() => Vec::new(),
+        (None, Some(whole)) => cut(whole.get_or_try_init(read_whole).await?),
+        (None, None) => read(bucket, notice, &Vec::from_iter(ranges.iter().map(ByteRange::range))).await?,
     };
     let mut stored = stored.into_iter();
     let readers = pieces.iter().map(|piece| {

@@ -48,6 +48,8 @@ pub struct Catalog<'a> {
     stored: Option<Table>,
     /// By table, and then by column. A table that has been read is here, even if it has no entry.
     entries: HashMap<String, BTreeMap<String, Entry>>,
+    /// The tables that the next read also asks for.
+    expected: BTreeSet<String>,
     unsaved: BTreeSet<(String, String)>,
     table_owners: Owners,
     /// By table, the event name that is to own it once it is made.
@@ -64,6 +66,7 @@ impl<'a> Catalog<'a> {
             tables,
             stored,
             entries,
+            expected: BTreeSet::new(),
             unsaved,
             table_owners: Owners::new(tables.names.flavour),
             table_claims,
@@ -71,9 +74,15 @@ impl<'a> Catalog<'a> {
         })
     }
 
+    /// Has the next [`read`](Self::read) ask for these tables too, which saves a later query.
+    pub fn read_soon(&mut self, names: impl Iterator<Item = String>) {
+        self.expected.extend(names);
+    }
+
     /// Reads the entries of those of these tables that have not been read yet.
     pub async fn read(&mut self, names: impl IntoIterator<Item = String>) -> Result<()> {
-        let new = BTreeSet::from_iter(names.into_iter().filter(|name| !self.entries.contains_key(name)));
+        let names = names.into_iter().chain(std::mem::take(&mut self.expected));
+        let new = BTreeSet::from_iter(names.filter(|name| !self.entries.contains_key(name)));
         self.entries.extend(new.iter().map(|name| (name.clone(), BTreeMap::new())));
         let Some(stored) = self.stored.as_ref().filter(|_| !new.is_empty()) else { return Ok(()) };
         let [table_name, columns @ ..] = COLUMN_COLUMNS.map(|(name, _)| self.tables.names.flavour.cased(name));

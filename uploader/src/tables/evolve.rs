@@ -34,15 +34,26 @@ impl Tables<'_> {
             (Some(change), _) => self.alter(fence, change).await?,
             (None, None) => self.describe_again(name).await?,
         };
-        let fullest = self.history.note_fullness(self.namespace, &table.name, self.planner.fullness(&table));
+        self.note_fullness(&table);
+        Ok(table)
+    }
+
+    /// Reports how near the table is to its limit of columns.
+    pub(crate) fn note_fullness(&self, table: &Table) {
+        let fullest = self.history.note_fullness(self.namespace, &table.name, self.planner.fullness(table));
         if !self.planner.is_dry_run {
             metrics::gauge!("transload_column_limit_ratio", "destination" => self.spec.name.clone()).set(fullest);
         }
-        Ok(table)
     }
 
     /// Returns the table as it then is.
     pub async fn alter(&self, fence: &Fence, change: &Change) -> Result<Table> {
+        self.apply(fence, change).await?;
+        self.describe_again(&change.table).await
+    }
+
+    /// Likewise, for a caller that describes the table itself.
+    pub(crate) async fn apply(&self, fence: &Fence, change: &Change) -> Result<()> {
         self.warehouse.load.evolve(fence, change).await?;
         faults::point("uploader.table_altered");
         let typed = |columns: &[Column]| {
@@ -56,7 +67,7 @@ impl Tables<'_> {
         ] {
             self.remember(&change.table, kind, detail);
         }
-        self.describe_again(&change.table).await
+        Ok(())
     }
 
     /// Clears away what a retype has left, which also stops one that is frozen. A retype may have left one of `columns`

@@ -21,6 +21,8 @@ pub struct Wanted {
     pub table: String,
     pub columns: Vec<Column>,
     pub indexes: Vec<String>,
+    /// By one of `indexes`, the column of times that its index should be ordered by.
+    pub ordered_by: BTreeMap<String, String>,
     /// Those of a table of records that make up its key.
     pub key: Vec<String>,
     /// What to do if the table runs out of room.
@@ -143,6 +145,7 @@ impl Planner {
             table: table.to_owned(),
             columns: columns.collect(),
             indexes: vec![key.to_owned()],
+            ordered_by: BTreeMap::new(),
             key: Vec::new(),
             advice: String::new(),
         }
@@ -214,6 +217,7 @@ impl Planner {
             table: table.to_owned(),
             columns: columns.collect(),
             indexes: Vec::new(),
+            ordered_by: BTreeMap::new(),
             key: Vec::new(),
             advice: String::new(),
         }
@@ -268,6 +272,9 @@ impl Planner {
             wanted.indexes.contains(&column.name) && !existing.is_some_and(|table| table.indexed.contains(&column.name))
         };
         let indexes = Vec::from_iter(all.clone().filter(needs_index).cloned());
+        let is_time = |name: &String| all.clone().any(|own| own.name == *name && own.column_type == Type::Datetime);
+        let mut ordered_by = wanted.ordered_by.clone();
+        ordered_by.retain(|_, second| self.limits.orders_histories && is_time(second));
         let has_key = existing.is_some_and(|table| wanted.key.iter().any(|name| table.indexed.contains(name)));
         let key =
             wanted.key.iter().filter(|_| !has_key).filter_map(|name| all.clone().find(|column| column.name == *name));
@@ -286,6 +293,7 @@ impl Planner {
             create: existing.is_none(),
             columns,
             indexes,
+            ordered_by,
             key,
             widen,
             ..Change::default()

@@ -16,6 +16,8 @@ pub struct Limits {
     pub system_columns: Vec<String>,
     /// Whether a table can have this name.
     pub takes_table: fn(&str) -> bool,
+    /// One load may be about several tables, and is then cheaper than one for each.
+    pub shares_transactions: bool,
     /// A load keeps all its rows in memory until it commits.
     pub holds_rows: bool,
     /// Finding a row means reading the table, so it is only looked for within the dedup window.
@@ -56,6 +58,7 @@ impl Default for Limits {
             most_parallel_tables: usize::MAX,
             system_columns: Vec::new(),
             takes_table: |_| true,
+            shares_transactions: false,
             holds_rows: false,
             scans: false,
             orders_histories: false,

@@ -50,7 +50,8 @@ pub trait Load: Send + Sync {
     async fn evolve(&self, fence: &Fence, change: &Change) -> Result<()>;
 
     /// Starts a load that may edit `tables`. The first is the one that the load is about, and the others, such as
-    /// `rudder_discards`, may be edited by other loads at the same time.
+    /// `rudder_discards`, may be edited by other loads at the same time. Where
+    /// [`Limits::shares_transactions`](crate::Limits::shares_transactions), it may be about several of them.
     ///
     /// This call or the commit fails with [`ErrorKind::SchemaChanged`] if a column is no longer as `tables` describes
     /// it. It fails so too after finishing another's plan, since the caller's load records are then out of date.

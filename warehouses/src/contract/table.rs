@@ -43,6 +43,9 @@ pub struct Change {
     pub columns: Vec<Column>,
     /// Columns that rows will be looked up by. `id` among them means that the table has one row for each.
     pub indexes: Vec<Column>,
+    /// By the name of one of `indexes`, a second column for its index. Given only where
+    /// [`Limits::orders_histories`](crate::Limits::orders_histories).
+    pub ordered_by: BTreeMap<String, String>,
     /// The columns that together tell a record's row from the others, if they are to get an index.
     pub key: Vec<Column>,
     /// Short strings that are to hold `text`, which only Redshift has.

@@ -69,29 +69,30 @@ impl Driver for Postgres {
     }
 
     fn begin(purpose: Purpose) -> String {
-        let own: &[&str] = match purpose {
+        let own: &[_] = match purpose {
             Purpose::Read | Purpose::Alter => &[],
             // A table that has just been filled has no statistics, and the planner would then scan it
             // for every chunk. Every look-up of a load has an index, so it is told to use that.
             Purpose::Load => &[
-                "enable_seqscan = off",
-                "enable_bitmapscan = off",
-                "enable_hashjoin = off",
-                "enable_mergejoin = off",
-                "work_mem = '32MB'",
+                ("enable_seqscan", "off"),
+                ("enable_bitmapscan", "off"),
+                ("enable_hashjoin", "off"),
+                ("enable_mergejoin", "off"),
+                ("work_mem", "32MB"),
             ],
         };
         // The idle limit ends the transaction of a frozen writer, and with it its hold on the fence.
         // While DDL waits for its lock, every reader waits behind it; while a load waits, so does its namespace.
         let common = [
-            "lock_timeout = '3s'",
-            "idle_in_transaction_session_timeout = '60s'",
-            "jit = off",
-            "standard_conforming_strings = on",
+            ("lock_timeout", "3s"),
+            ("idle_in_transaction_session_timeout", "60s"),
+            ("jit", "off"),
+            ("standard_conforming_strings", "on"),
         ];
-        let settings: String = common.iter().chain(own).map(|setting| format!("; SET LOCAL {setting}")).collect();
+        let settings = common.iter().chain(own).map(|(name, value)| format!("set_config('{name}', '{value}', true)"));
         // A deferred constraint would refuse a row only at COMMIT, too late to tell which.
-        format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE{settings}")
+        let constraints = if purpose == Purpose::Read { "" } else { "SET CONSTRAINTS ALL IMMEDIATE; " };
+        format!("BEGIN ISOLATION LEVEL READ COMMITTED; {constraints}SELECT {}", Vec::from_iter(settings).join(", "))
     }
 
     fn namespace(namespace: &str) -> Option<(String, String)> {

@@ -5,6 +5,7 @@ use transload_platform::faults;
 use transload_schemas::own_tables::LOADS;
 use transload_schemas::types::rows::{Column, Rows};
 use transload_schemas::types::time;
+use transload_schemas::types::value::Value;
 
 use super::driver::Driver;
 use super::transaction::DatabaseTransaction;
@@ -14,6 +15,15 @@ use crate::{Edit, Error, FoundRow, Keys, LatestTimes, LoadRecord, Result, Table,
 
 /// The temporary table that holds a patch. No event's table has such a name.
 pub(super) const PATCH: &str = "transload__patch";
+
+/// The places of the keys, roughly as an index has them. Neighbours share its pages, which halves the time of a look-up.
+fn index_order(keys: Keys) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..keys.values.len());
+    if keys.more.is_empty() {
+        order.sort_unstable_by_key(|&place| if let Value::Text(text) = keys.values[place] { text } else { "" });
+    }
+    order
+}
 
 impl<D: Driver> DatabaseTransaction<'_, D> {
     async fn edit(&mut self, edit: &Edit<'_>) -> Result<()> {
@@ -54,14 +64,16 @@ impl<D: Driver> DatabaseTransaction<'_, D> {
             D::KEYS,
             D::LEADING_JOIN
         );
-        let found = self.select(&sql, Some(&json_keys(keys))).await?.into_iter().map(|mut values| {
-            let key =
-                values.pop().flatten().and_then(|place| place.parse().ok()).filter(|place| *place < keys.values.len());
-            Ok(FoundRow {
-                key: key.ok_or_else(|| Error::other("a look-up returned a key that was not asked for"))?,
-                values,
-            })
-        });
+        let order = index_order(keys);
+        let values = &Vec::from_iter(order.iter().map(|&place| keys.values[place]));
+        let found =
+            self.select(&sql, Some(&json_keys(Keys { values, ..keys }))).await?.into_iter().map(|mut values| {
+                let key = values.pop().flatten().and_then(|turn| order.get(turn.parse::<usize>().ok()?).copied());
+                Ok(FoundRow {
+                    key: key.ok_or_else(|| Error::other("a look-up returned a key that was not asked for"))?,
+                    values,
+                })
+            });
         found.collect()
     }
 

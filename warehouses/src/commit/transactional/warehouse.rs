@@ -108,11 +108,7 @@ impl<D: Driver> Transactional<D> {
             start.truncate(start.floor_char_boundary(48));
             let name = self.driver.identifier(&format!("{start}__{}_idx", short_hash(&unique)));
             let mut keys = Vec::from_iter(columns.iter().map(|column| self.driver.index_key(column, columns.len())));
-            let is_of_users = change.key.is_empty() && columns[0].name == "user_id";
-            let has_times = change.columns.iter().any(|column| column.name == "received_at");
-            if is_of_users && has_times && self.driver.limits().orders_histories {
-                keys.push(self.driver.identifier("received_at"));
-            }
+            keys.extend(change.ordered_by.get(&columns[0].name).map(|second| self.driver.identifier(second)));
             statements.push(format!("CREATE INDEX {name} ON {table} ({})", keys.join(", ")));
         }
         transaction.execute(&statements.join("; ")).await
