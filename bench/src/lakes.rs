@@ -1,5 +1,7 @@
 //! From Kafka to a deduplicated local lake, and the `csv.gz` files that other warehouses load.
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::process::Command;
 use std::time::Instant;
 
@@ -13,10 +15,11 @@ use transload_schemas::types::coerce;
 use transload_schemas::types::rows::{Column, Rows};
 use transload_schemas::{load_file, sample};
 
-use crate::pipeline::{Bench, Pipeline, output};
+use crate::pipeline::{Bench, Pipeline, Usage, output};
 use crate::report::{Report, Target};
-use crate::{Options, SEED, floors, growth};
+use crate::{Options, SEED, floors, growth, peers};
 
+const DUCKDB_EVENTS: u64 = 600_000;
 const CSV_EVENTS: u64 = 20_000;
 const CSV_REPEATS: usize = 10;
 
@@ -90,7 +93,38 @@ fn csv_rate(all: &[Rows]) -> Result<f64> {
     Ok((CSV_REPEATS * all.iter().map(|rows| rows.len).sum::<usize>()) as f64 / started.elapsed().as_secs_f64())
 }
 
-pub fn measure(_bench: &Bench, options: &Options, report: &mut Report) -> Result<()> {
+/// DuckDB gets the same events in a file.
+fn beside_duckdb(bench: &Bench, options: &Options, report: &mut Report) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("events.jsonl");
+    let mut lines = BufWriter::new(File::create(&file)?);
+    bench.workload.events(DUCKDB_EVENTS).try_for_each(|sample| writeln!(lines, "{}", sample.json))?;
+    lines.into_inner()?.sync_all()?;
+    bench.send(0, DUCKDB_EVENTS)?;
+
+    let peers = [("latest", Target::AtLeast(1.2)), ("any", Target::None)];
+    let (mut ours, mut theirs) = (Vec::new(), [const { Vec::new() }; 2]);
+    for _ in 0..options.runs {
+        let pipeline = bench.pipeline_with(&bench.kafka, "sources: {web: {}}", "type: datalake, url: 'file://lake'")?;
+        ours.push(pipeline.drain("run")?);
+        verify(&pipeline, "parquet", DUCKDB_EVENTS)?;
+        for ((keeps, _), runs) in peers.iter().zip(&mut theirs) {
+            runs.push(peers::load_with_duckdb(bench, &file, keeps, DUCKDB_EVENTS)?);
+        }
+    }
+    let seconds = |runs: &[Usage]| Vec::from_iter(runs.iter().map(|usage| usage.wall_seconds));
+    report.usage(&format!("Transload, {DUCKDB_EVENTS} events to Parquet"), &Vec::from_iter(&ours));
+    for ((keeps, target), runs) in peers.into_iter().zip(theirs) {
+        report.usage(&format!("DuckDB, keeping {keeps} copy"), &Vec::from_iter(&runs));
+        report.ratio("Our rate against that", &seconds(&runs), &seconds(&ours), target);
+    }
+    Ok(())
+}
+
+pub fn measure(bench: &Bench, options: &Options, report: &mut Report) -> Result<()> {
+    if options.peer_runs > 0 {
+        beside_duckdb(bench, options, report)?;
+    }
     for format in ["parquet", "delta"] {
         let (bench, keys) =
             (Bench::new(&options.services)?, format!("type: datalake, url: 'file://lake', table_format: {format}"));

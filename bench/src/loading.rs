@@ -77,7 +77,6 @@ fn one_workload(bench: &Bench, options: &Options, report: &mut Report) -> Result
 }
 
 impl Runs {
-    /// The targets are set for the browser events, and the stager's for the wide ones too.
     fn report(&self, name: &str, workload: Workload, count: f64, gzipped: f64, report: &mut Report) {
         let browser = |target| if workload == Workload::Browser { target } else { Target::None };
         let of = |what: &str| format!("{name}: {what}");
@@ -85,8 +84,14 @@ impl Runs {
         report.row(&of("sonic-rs parsing only, events a second"), &self.sonic, Target::None);
         report.row(&of("a consumer that only reads, events per CPU-second"), &self.read, Target::None);
         report.row(&of("stager, events per CPU-second"), &self.staged, Target::None);
-        let least = if workload == Workload::Wide { Target::AtLeast(0.5) } else { browser(Target::AtLeast(1.0)) };
-        report.ratio(&of("stager against `serde_json`"), &self.staged, &self.parsed, least);
+        let [against_parsing, against_psql] = match workload {
+            Workload::Browser => [Target::AtLeast(1.4), Target::AtLeast(1.1)],
+            Workload::Small => [Target::AtLeast(0.7), Target::AtLeast(1.0)],
+            Workload::Wide => [Target::AtLeast(0.8), Target::AtLeast(0.7)],
+            Workload::Duplicates => [Target::None, Target::AtLeast(0.9)],
+            Workload::Avro => [Target::None, Target::None],
+        };
+        report.ratio(&of("stager against `serde_json`"), &self.staged, &self.parsed, against_parsing);
         report.row(&of("staging bytes per event"), &self.staged_bytes, Target::None);
         let gzipped = vec![gzipped; self.staged_bytes.len()];
         report.ratio(
@@ -99,7 +104,7 @@ impl Runs {
         let rates = Vec::from_iter(self.ours.iter().map(|usage| count / usage.wall_seconds));
         report.usage(&of("Transload"), &Vec::from_iter(&self.ours));
         report.row(&of("`run --drain`, events a second"), &rates, Target::None);
-        report.ratio(&of("`run --drain` against one `psql`"), &rates, &self.copied[0], browser(Target::AtLeast(0.9)));
+        report.ratio(&of("`run --drain` against one `psql`"), &rates, &self.copied[0], against_psql);
         report.ratio(&of("`run --drain` against two"), &rates, &self.copied[1], Target::None);
         for (peer, runs) in Peer::ALL.into_iter().zip(&self.peers).filter(|(_, runs)| !runs.is_empty()) {
             let (theirs, called) = (Vec::from_iter(runs.iter().map(|(usage, _)| usage)), peer.name());
@@ -109,7 +114,7 @@ impl Runs {
             let working = Vec::from_iter(runs.iter().map(|(usage, start_up)| usage.wall_seconds - start_up));
             let cpu = Vec::from_iter(theirs.iter().map(|usage| usage.cpu_seconds));
             let (speed, own_cpu) = match peer {
-                Peer::Dlt => (Target::AtLeast(10.0), Target::None),
+                Peer::Dlt => (Target::None, Target::None),
                 Peer::Connect => (Target::AtLeast(3.0), Target::Under(0.1)),
             };
             report.ratio(

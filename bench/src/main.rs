@@ -4,6 +4,7 @@ mod avro;
 mod changes;
 mod console;
 mod cost;
+mod destinations;
 mod extremes;
 mod floors;
 mod growth;
@@ -22,6 +23,9 @@ mod shapes;
 mod simulation;
 #[path = "../../tests/support/sink.rs"]
 mod sink;
+mod small_uploads;
+#[path = "../../tests/support/statements.rs"]
+mod statements;
 mod syncs;
 mod tenants;
 mod updates;
@@ -52,6 +56,10 @@ enum Part {
     Tenants,
     /// Sparse rows, very large events, many tables and long histories
     Extremes,
+    /// The statements and bucket requests of an upload of a few events
+    SmallUploads,
+    /// One stager for ten destinations
+    Destinations,
     /// The console with a long history, and the cost of a tail
     Console,
     /// The HTTP API
@@ -66,7 +74,7 @@ enum Part {
     Operating,
     /// The uploader into MySQL and ClickHouse
     Warehouses,
-    /// Kafka to a local lake, and writing load files
+    /// Kafka to a local lake, beside DuckDB, and writing load files
     Lakes,
     /// Kafka to Iceberg, beside plain Parquet and Apache's sink
     Iceberg,
@@ -86,7 +94,7 @@ enum Part {
 #[command(about)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["loading", "scaling", "flood", "tenants", "extremes", "console", "ingest", "shapes", "records", "changes", "operating", "warehouses", "lakes", "iceberg", "updates", "upkeep", "simulation", "cost", "syncs"])]
+    #[arg(default_values = ["loading", "scaling", "flood", "tenants", "extremes", "small-uploads", "destinations", "console", "ingest", "shapes", "records", "changes", "operating", "warehouses", "lakes", "iceberg", "updates", "upkeep", "simulation", "cost", "syncs"])]
     parts: Vec<Part>,
     /// Distinct events in the backlog
     #[arg(long, default_value_t = 1_000_000)]
@@ -133,6 +141,8 @@ fn main() -> Result<()> {
             Part::Flood => scaling::flood,
             Part::Tenants => tenants::measure,
             Part::Extremes => extremes::measure,
+            Part::SmallUploads => small_uploads::measure,
+            Part::Destinations => destinations::measure,
             Part::Console => console::measure,
             Part::Ingest => ingest::measure,
             Part::Shapes => shapes::measure,

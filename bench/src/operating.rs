@@ -18,12 +18,14 @@ use crate::report::{Report, Target};
 use crate::{Options, SEED};
 
 const RATE: u64 = 5000;
+/// Between flushes, and between uploads.
+const EVERY: &str = "200ms";
 /// Tables and their columns are made in the first seconds, which are left out.
 const WARM_UP: u64 = 10;
 const MEASURED: u64 = 40;
 /// One event in so many is watched for.
 const WATCH_EVERY: usize = 25;
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(50);
 /// Longer than the minute in which the lag is looked at.
 const IDLE_TIME: Duration = Duration::from_secs(65);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -111,14 +113,14 @@ fn latencies(bench: &Bench, pipeline: &Pipeline) -> Result<Vec<f64>> {
 }
 
 fn freshness_and_idling(bench: &Bench, report: &mut Report) -> Result<()> {
-    let pipeline =
-        bench.pipeline_with(&bench.kafka, "sources: {web: {}}\nstaging: {every: 1s}", "schedule: {every: 1s}")?;
+    let top = format!("sources: {{web: {{}}}}\nstaging: {{every: {EVERY}}}");
+    let pipeline = bench.pipeline_with(&bench.kafka, &top, &format!("schedule: {{every: {EVERY}}}"))?;
     pipeline.drain("run")?;
     let service = Service(pipeline.transload(&["run"])?.spawn()?);
     let seconds = latencies(bench, &pipeline)?;
     let percentile = |percent| seconds.get(seconds.len() * percent / 100).copied().context("no event was watched");
     report.row("Acknowledged to queryable at 5,000 events a second, median, s", &[percentile(50)?], Target::None);
-    report.row("The same, p99", &[percentile(99)?], Target::Under(3.0));
+    report.row("The same, p99", &[percentile(99)?], Target::Under(0.8));
     sleep(Duration::from_secs(5));
     pipeline.verify(RATE * (WARM_UP + MEASURED))?;
 

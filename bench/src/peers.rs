@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::pipeline::{Bench, Usage, output, verify_rows};
 
@@ -62,6 +62,17 @@ fn usage(printed: &str) -> Result<(Usage, f64)> {
 /// Has Apache's Iceberg sink load the events into an empty folder. Also returns the seconds before its first poll.
 pub fn load_iceberg(bench: &Bench, topic: &str, lake: &Path) -> Result<(Usage, f64)> {
     usage(&output(command(bench, "connect-iceberg", topic).arg("--lake").arg(lake), "")?)
+}
+
+/// Has DuckDB turn a file of so many distinct events into one Parquet table beside it. Of an event's copies it `keeps` the
+/// `latest`, or `any`.
+pub fn load_with_duckdb(bench: &Bench, file: &Path, keeps: &str, events: u64) -> Result<Usage> {
+    let mut command = Command::new(std::env::var("TRANSLOAD_TEST_LAKE_PYTHON").context("use bench/run")?);
+    command.arg("-B").arg(bench.services.with_file_name("../bench/peers/duckdb_lake.py"));
+    let printed = output(command.arg(keeps).arg(file).arg(file.with_extension("parquet")), "")?;
+    let found = &last_line(&printed)?["rows_and_ids"];
+    ensure!(*found == serde_json::json!([events, events]), "DuckDB's table has {found} rows and ids");
+    usage(&printed).map(|(usage, _)| usage)
 }
 
 /// Makes a topic of Debezium's changes. Returns how many rows their table has in the end, and the sum of its totals.

@@ -7,6 +7,7 @@ use crate::pipeline::Usage;
 pub enum Target {
     None,
     AtLeast(f64),
+    AtMost(f64),
     Under(f64),
 }
 
@@ -29,6 +30,7 @@ impl Report {
         let (target, met) = match target {
             Target::None => (String::new(), true),
             Target::AtLeast(least) => (format!("{least} or more"), median >= least),
+            Target::AtMost(most) => (format!("at most {most}"), median <= most),
             Target::Under(limit) => (format!("under {limit}"), median < limit),
         };
         self.missed += usize::from(!met);

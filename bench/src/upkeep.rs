@@ -1,4 +1,4 @@
-//! What a small upload by a new process asks of a lake's bucket, as the lake grows. The bucket is in memory.
+//! What a small upload asks of a lake's bucket, as the lake grows. The bucket is in memory.
 
 use std::sync::Arc;
 
@@ -73,12 +73,17 @@ impl Lake {
         Ok(())
     }
 
-    /// The mean requests and KiB. It also checks the rows.
+    /// The mean requests and KiB of an upload by a new process. It also checks the rows.
     async fn cost(&mut self) -> Result<[f64; 2]> {
         self.metered.take_cost();
         for _ in 0..MEASURED {
             self.upload(&self.new_process()?, SMALL).await?;
         }
+        self.mean_cost().await
+    }
+
+    /// Of the last [`MEASURED`] uploads.
+    async fn mean_cost(&self) -> Result<[f64; 2]> {
         let Cost { requests, bytes } = self.metered.take_cost();
         let read = self.metered.open()?.read;
         let table = read.describe(NAMESPACE, &["pages"]).await?.remove("pages").context("there are no pages")?;
@@ -86,6 +91,21 @@ impl Lake {
         ensure!(rows as u64 == self.events.div_ceil(3), "`pages` has {rows} rows after {} events", self.events);
         Ok([requests as f64, bytes as f64 / 1024.0].map(|sum| sum / MEASURED as f64))
     }
+}
+
+/// The mean requests of a small upload by a process that has made many.
+pub fn warm_requests(format: TableFormat) -> Result<f64> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let mut lake = Lake::new(format)?;
+        let loader = lake.new_process()?;
+        for uploads in [FEW_UPLOADS, MEASURED] {
+            lake.metered.take_cost();
+            for _ in 0..uploads {
+                lake.upload(&loader, SMALL).await?;
+            }
+        }
+        lake.mean_cost().await.map(|[requests, _]| requests)
+    })
 }
 
 fn compare(report: &mut Report, what: &str, [before, after]: [[f64; 2]; 2]) {
