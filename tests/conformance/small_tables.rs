@@ -64,3 +64,15 @@ async fn a_lost_file_holds_up_only_its_own_tables() {
         assert_eq!(rig.sql("SELECT id FROM t_0 UNION ALL SELECT id FROM t_2").await, ["m0-1", "m2-1"], "{kind:?}");
     }
 }
+
+#[tokio::test]
+async fn a_commit_that_one_table_refuses_is_made_without_it() {
+    let mut rig = Rig::new(Kind::Sqlite, "");
+    rig.load(&one_for_each(3, 1)).await;
+    rig.sql("CREATE TABLE plans (name TEXT PRIMARY KEY)").await;
+    rig.sql("ALTER TABLE t_1 ADD COLUMN plan TEXT REFERENCES plans DEFERRABLE INITIALLY DEFERRED").await;
+    let events = [0, 1, 2].map(|table| track(&format!("t{table}"), &format!("p{table}"), 2, json!({"plan": "none"})));
+    let file = [rig.stage(&events).await];
+    let (counts, errors) = rig.try_upload(&file).await;
+    assert_eq!((counts, Vec::from_iter(errors.keys().map(String::as_str))), ([2, 0, 0, 1], vec!["t_1"]));
+}

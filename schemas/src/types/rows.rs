@@ -63,8 +63,9 @@ impl Cells {
 
     /// The given rows, in that order; `None` gives a NULL.
     pub fn take(&self, rows: impl IntoIterator<Item = Option<usize>>) -> Self {
-        let mut builder = CellsBuilder::for_kind(self.kind());
-        rows.into_iter().for_each(|row| builder.push(row.and_then(|row| self.get(row))));
+        let rows = rows.into_iter();
+        let mut builder = CellsBuilder::with_room(self.kind(), rows.size_hint().0);
+        rows.for_each(|row| builder.push(row.and_then(|row| self.get(row))));
         builder.finish()
     }
 
@@ -110,11 +111,15 @@ pub(crate) enum CellsBuilder {
 impl CellsBuilder {
     /// Allocates next to nothing, as most columns of a flood of keys get one value.
     pub fn for_kind(kind: Kind) -> Self {
+        Self::with_room(kind, 0)
+    }
+
+    fn with_room(kind: Kind, rows: usize) -> Self {
         match kind {
-            Kind::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
-            Kind::Int => Self::Int(Int64Builder::with_capacity(0)),
-            Kind::Time => Self::Time(TimestampMicrosecondBuilder::with_capacity(0).with_timezone("UTC")),
-            _ => Self::Text(StringBuilder::with_capacity(0, 0)),
+            Kind::Boolean => Self::Boolean(BooleanBuilder::with_capacity(rows)),
+            Kind::Int => Self::Int(Int64Builder::with_capacity(rows)),
+            Kind::Time => Self::Time(TimestampMicrosecondBuilder::with_capacity(rows).with_timezone("UTC")),
+            _ => Self::Text(StringBuilder::with_capacity(rows, 0)),
         }
     }
 

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use transload_platform::{faults, now};
 use transload_schemas::staging::Part;
-use transload_warehouses::{Error, ErrorKind, Result, Table, Transaction, shadow};
+use transload_warehouses::{Error, ErrorKind, Result, Table, shadow};
 
 use super::events;
 use super::page::Page;
@@ -43,10 +44,12 @@ impl Size {
     }
 }
 
-/// Whether it is a plain table of events, with few new rows.
+/// Whether it is a plain table of events with few new rows, and nothing slow is to be done to it.
 fn is_small(page: &Page, work: &Work) -> bool {
     let mut columns = work.existing.iter().flat_map(|table| &table.columns);
+    let indexes_old_rows = work.change.as_ref().is_some_and(|change| !change.create && !change.indexes.is_empty());
     work.plan.is_none()
+        && !indexes_old_rows
         && work.refusal.is_none()
         && work.name != page.rejects.name
         && !work.pieces.is_empty()
@@ -117,28 +120,36 @@ async fn describe(page: &Page, works: &[Work]) -> Result<Vec<Table>> {
     Ok(tables)
 }
 
-/// An error means that nothing is committed. That of the commit itself, whose outcome is unknown, is each table's own.
+/// An error means that nothing is committed. That of a commit whose outcome is unknown is each table's own.
 async fn load_together(page: &Page, works: &[Work], tables: &[Table]) -> Result<Vec<Finished>> {
-    let started_at = now();
     // Nothing is waited for once the transaction is open.
     let _memory = page.loader.reserve(works.iter().map(|work| table::memory_for_all(page, work)).sum()).await;
-    let chunks = futures::future::try_join_all(works.iter().map(|work| table::fetch_all(page, work))).await?;
+    let fetches = Vec::from_iter(works.iter().map(|work| table::fetch_all(page, work)));
+    // Each table downloads from several files at once.
+    let at_once = table::PARALLEL_DOWNLOADS.div_ceil(page.files.len());
+    let chunks: Vec<_> = stream::iter(fetches).buffered(at_once).try_collect().await?;
     faults::point("uploader.chunk_read");
 
     let edited = Vec::from_iter(tables.iter().chain([&page.rejects, &page.discards]));
-    let mut transaction: Box<dyn Transaction + '_> = page.tables().warehouse.load.begin(&page.fence, &edited).await?;
-    let mut written = Vec::new();
+    let mut transaction = page.tables().warehouse.load.begin_shared(&page.fence, &edited).await?;
+    let (mut written, mut durations) = (Vec::new(), Vec::new());
     for ((work, table), mut chunk) in works.iter().zip(tables).zip(chunks) {
+        let started_at = now();
         let mut writer = Writer::new(page, work, &page.files[work.pieces[0].file].notice.id, transaction);
         events::load(&mut writer, &mut chunk, table, None).await?;
         written.push(Written::of(&writer, &chunk));
+        durations.push(now() - started_at);
         transaction = writer.transaction;
     }
-    let committed = table::commit(transaction, &written).await;
+    let committed = match table::commit(transaction, &written).await {
+        // A deferred constraint of one table has refused it.
+        Err(error) if error.kind.is_about_a_row() => return Err(error),
+        committed => committed,
+    };
 
-    let finished = works.iter().zip(written).map(|(work, written)| {
+    let finished = works.iter().zip(written).zip(durations).map(|((work, written), duration)| {
         let mut finished = Finished { table: work.name.clone(), error: committed.clone().err(), ..Finished::default() };
-        finished.outcome.duration = now() - started_at;
+        finished.outcome.duration = duration;
         if committed.is_ok() {
             finished.add(page, written);
         }

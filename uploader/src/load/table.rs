@@ -19,6 +19,8 @@ use crate::staged::files::{self, Piece};
 /// A chunk ends with the file that takes it past this, or past the loader's number of rows. A file is never split, so
 /// that a load record says it all.
 const CHUNK_DECODED_BYTES: i64 = 64 << 20;
+/// What a wide table's writer takes comes out of that, down to this.
+const LEAST_DECODED_BYTES: i64 = 16 << 20;
 /// Besides its downloaded bytes, a chunk holds this for each row's key, and a few slices.
 const BYTES_PER_KEY: i64 = 300;
 const BYTES_PER_CHANGE: i64 = 1500;
@@ -27,7 +29,7 @@ const BYTES_PER_COLUMN: i64 = 8 << 10;
 const SLICES_BYTES: i64 = 16 << 20;
 /// Each slice of `users` is looked up by itself. Where that means a scan, slices are joined up to this size.
 const SCANNED_SLICE_BYTES: usize = 32 << 20;
-const PARALLEL_DOWNLOADS: usize = 8;
+pub(super) const PARALLEL_DOWNLOADS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Finished {
@@ -80,17 +82,22 @@ impl Share<'_> {
     /// What loading it takes, in slices of the usual size or else of `slice_bytes`.
     fn memory(&self, page: &Page, work: &Work, slice_bytes: Option<usize>) -> i64 {
         let holds_rows = page.tables().warehouse.limits.holds_rows;
-        let held = if holds_rows { 3 * self.decoded / 2 + BYTES_PER_COLUMN * work.columns() as i64 } else { 0 };
+        let held = if holds_rows { 3 * self.decoded / 2 + writer_bytes(page, work) } else { 0 };
         let per_key = if work.plan.is_some() { BYTES_PER_CHANGE } else { BYTES_PER_KEY };
         let slices = slice_bytes.map_or(SLICES_BYTES, |bytes| 4 * bytes as i64).min(4 * self.decoded);
         self.stored + self.rows * per_key + slices + held
     }
 }
 
+fn writer_bytes(page: &Page, work: &Work) -> i64 {
+    if page.tables().warehouse.limits.holds_rows { BYTES_PER_COLUMN * work.columns() as i64 } else { 0 }
+}
+
 fn shares<'a>(page: &Page, work: &'a Work) -> Vec<Share<'a>> {
+    let most_decoded = (CHUNK_DECODED_BYTES - writer_bytes(page, work)).max(LEAST_DECODED_BYTES);
     let mut shares = Vec::<Share>::new();
     for pieces in work.pieces.chunk_by(|a, b| a.file == b.file) {
-        let has_room = |share: &mut Share| share.rows < page.loader.chunk_rows && share.decoded < CHUNK_DECODED_BYTES;
+        let has_room = |share: &mut Share| share.rows < page.loader.chunk_rows && share.decoded < most_decoded;
         let mut share = shares.pop_if(has_room).unwrap_or_default();
         for part in pieces.iter().map(|piece| piece.part(&page.files)) {
             share.rows += part.rows;

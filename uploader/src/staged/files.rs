@@ -34,8 +34,8 @@ pub struct StagedFile {
     pub is_erased: bool,
     /// Of a packed file: the one that it stands for, or why that cannot be had.
     pub unpacked: Option<Result<Bytes>>,
-    /// Of a small file: all its bytes, once a table has needed some.
-    whole: Option<OnceCell<Bytes>>,
+    /// Of a small file: all its bytes or why they cannot be had, once a table has needed some.
+    whole: Option<OnceCell<Result<Bytes>>>,
 }
 
 pub struct Held {
@@ -247,7 +247,7 @@ pub async fn fetch<'a>(
     let stored = match (unpacked.clone().transpose()?, whole) {
         (Some(file), _) => cut(&file),
         _ if ranges.is_empty() => Vec::new(),
-        (None, Some(whole)) => cut(whole.get_or_try_init(read_whole).await?),
+        (None, Some(whole)) => cut(&whole.get_or_init(read_whole).await.clone()?),
         (None, None) => read(bucket, notice, &Vec::from_iter(ranges.iter().map(ByteRange::range))).await?,
     };
     let mut stored = stored.into_iter();

@@ -50,12 +50,18 @@ pub trait Load: Send + Sync {
     async fn evolve(&self, fence: &Fence, change: &Change) -> Result<()>;
 
     /// Starts a load that may edit `tables`. The first is the one that the load is about, and the others, such as
-    /// `rudder_discards`, may be edited by other loads at the same time. Where
-    /// [`Limits::shares_transactions`](crate::Limits::shares_transactions), it may be about several of them.
+    /// `rudder_discards`, may be edited by other loads at the same time.
     ///
     /// This call or the commit fails with [`ErrorKind::SchemaChanged`] if a column is no longer as `tables` describes
     /// it. It fails so too after finishing another's plan, since the caller's load records are then out of date.
     async fn begin<'a>(&'a self, fence: &'a Fence, tables: &[&Table]) -> Result<Box<dyn Transaction + 'a>>;
+
+    /// Likewise for a load that is about several of `tables`, where
+    /// [`Limits::shares_transactions`](crate::Limits::shares_transactions). It should fail rather than wait for one table
+    /// while it holds others, which could deadlock with a user's transaction.
+    async fn begin_shared<'a>(&'a self, fence: &'a Fence, tables: &[&Table]) -> Result<Box<dyn Transaction + 'a>> {
+        self.begin(fence, tables).await
+    }
 
     /// Keeps the namespace's tables quick to load and to read, where the destination does not do so itself. It changes no
     /// row, and its work is in proportion to what has been loaded. What fails is logged, and left for a later call.

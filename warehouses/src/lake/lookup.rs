@@ -141,14 +141,17 @@ impl Lake {
         self.find(table, &Doomed::new(keys, &[]), columns, take).await.map(|()| found)
     }
 
-    /// For each of the keys, how many rows have it.
-    pub(super) async fn count_by_key(&self, table: &Opened, rows: &Doomed) -> Result<Vec<usize>> {
+    /// For each of the keys, how many rows of these files have it.
+    pub(super) async fn count_by_key(table: &Opened, files: &[&DataFile], rows: &Doomed) -> Result<Vec<usize>> {
+        let (columns, finder) = (rows.columns(table, &[]), rows.finder());
         let mut counts = vec![0; rows.keys.len()];
-        let count = |_: &RecordBatch, places: &[Option<usize>]| {
-            places.iter().flatten().for_each(|place| counts[*place] += 1);
-            Ok(())
-        };
-        self.find(table, rows, &[], count).await.map(|()| counts)
+        for file in files {
+            let mut batches = files::read(table, file, Some(&columns)).await?;
+            while let Some(batch) = batches.try_next().await? {
+                finder(&batch)?.into_iter().flatten().for_each(|place| counts[place] += 1);
+            }
+        }
+        Ok(counts)
     }
 
     /// Copies each of `files` that has doomed rows without them, and notes the copy and the original.

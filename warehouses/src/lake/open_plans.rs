@@ -23,7 +23,7 @@ impl OpenPlans {
         all.get_mut(&fence.namespace).filter(|(token, _)| *token == fence.token).map(|(_, paths)| work(paths))
     }
 
-    /// Call before a take-over.
+    /// From now until the next take-over, they must be listed.
     pub fn forget(&self, namespace: &str) {
         self.all().remove(namespace);
     }

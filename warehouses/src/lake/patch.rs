@@ -68,13 +68,15 @@ impl Lake {
         let key_of = |stack: &Vec<Layer>| patch.rows[stack[0].0].value(&patch.key.name, stack[0].1);
         let keys = [KeyPart { column: patch.key, values: stacks.iter().filter_map(key_of).collect() }];
         let old = Doomed::new(Keys::of_parts(&table.table, &keys), &[]);
-        let counts = self.count_by_key(table, &old).await?;
+        let stored_files = self.format.files(table, &[]).await?;
+        let candidates = self.candidates(table, &stored_files, &old).await?;
+        let counts = Self::count_by_key(table, &candidates, &old).await?;
         let mut output = Output { lake: self, table, held: Vec::new(), held_bytes: 0, files: Vec::new() };
 
         // Only another writer leaves several rows with one key. They wait until all of them have been read.
         let mut repeated = Vec::new();
-        let (stored_files, finder) = (self.format.files(table, &[]).await?, old.finder());
-        for file in self.candidates(table, &stored_files, &old).await? {
+        let finder = old.finder();
+        for file in candidates {
             let mut batches = files::read(table, file, Some(&table.table.columns)).await?;
             while let Some(batch) = batches.try_next().await? {
                 let places = finder(&batch)?;

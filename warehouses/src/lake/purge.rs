@@ -20,6 +20,8 @@ impl Lake {
     /// without keys, all such files. Versions of the table that had them can no longer be read. Call under a fence
     /// that has been taken.
     pub async fn purge(&self, fence: &Fence, name: &str, keys: Option<&[Keys<'_>]>) -> Result<()> {
+        // A stale writer's plan never goes, but it may name the keys. Only a listing shows it.
+        self.open_plans.forget(&fence.namespace);
         self.settle_for(fence, name, false).await?;
         self.format.prepare(self, fence, name).await?;
         let Some(table) = self.format.open(&fence.namespace, name).await? else { return Ok(()) };

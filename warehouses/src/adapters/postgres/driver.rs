@@ -21,6 +21,8 @@ impl Driver for Postgres {
 
     const SHARE_LOCK: &'static str = "FOR SHARE";
 
+    const NO_WAIT: &'static str = " NOWAIT";
+
     const BEFORE_SCAN: Option<&'static str> = Some("SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on");
 
     const KEYS: &'static str =

@@ -15,6 +15,8 @@ pub(crate) trait Driver: Dialect {
 
     /// Ends a `SELECT` so that the row cannot change until the transaction ends.
     const SHARE_LOCK: &'static str;
+    /// Ends the statement of [`Self::hold_tables`] so that it fails rather than wait.
+    const NO_WAIT: &'static str = "";
     /// Stands for a statement's one parameter.
     const PARAMETER: &'static str = "$1";
     /// The time, as a column's default.

@@ -79,6 +79,27 @@ impl<D: Driver> Transactional<D> {
         Ok(transaction)
     }
 
+    /// `if_held` ends the statement that holds the tables.
+    async fn begin_load<'a>(
+        &'a self,
+        fence: &'a Fence,
+        tables: &[&Table],
+        if_held: &str,
+    ) -> Result<Box<dyn Transaction + 'a>> {
+        let mut transaction = self.transaction(&fence.namespace, Purpose::Load).await?;
+        transaction.require(fence).await?;
+        // Values are encoded for the types that were described; a column retyped since could misread them.
+        let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+        if let Some(hold) = D::hold_tables(&names.iter().map(|name| transaction.table(name)).collect::<Vec<_>>()) {
+            transaction.execute(&(hold + if_held)).await?;
+        }
+        let current = transaction.describe(&names).await?;
+        for table in tables {
+            table.is_still(current.get(&table.name).filter(|now| now.indexed.len() >= table.indexed.len()))?;
+        }
+        Ok(Box::new(transaction))
+    }
+
     async fn alter(&self, transaction: &mut DatabaseTransaction<'_, D>, change: &Change) -> Result<()> {
         let table = transaction.table(&change.table);
         let define =
@@ -168,18 +189,11 @@ impl<D: Driver> Load for Transactional<D> {
     }
 
     async fn begin<'a>(&'a self, fence: &'a Fence, tables: &[&Table]) -> Result<Box<dyn Transaction + 'a>> {
-        let mut transaction = self.transaction(&fence.namespace, Purpose::Load).await?;
-        transaction.require(fence).await?;
-        // Values are encoded for the types that were described; a column retyped since could misread them.
-        let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
-        if let Some(hold) = D::hold_tables(&names.iter().map(|name| transaction.table(name)).collect::<Vec<_>>()) {
-            transaction.execute(&hold).await?;
-        }
-        let current = transaction.describe(&names).await?;
-        for table in tables {
-            table.is_still(current.get(&table.name).filter(|now| now.indexed.len() >= table.indexed.len()))?;
-        }
-        Ok(Box::new(transaction))
+        self.begin_load(fence, tables, "").await
+    }
+
+    async fn begin_shared<'a>(&'a self, fence: &'a Fence, tables: &[&Table]) -> Result<Box<dyn Transaction + 'a>> {
+        self.begin_load(fence, tables, D::NO_WAIT).await
     }
 }
 

@@ -26,7 +26,8 @@ const RECENT_DAYS: i64 = 8;
 /// Past so many ranges of time, the whole table counts.
 const MOST_RANGES: usize = 200;
 
-/// A table that this process has tidied is left alone until it has so many new files, or bytes. Fewer fill no merge or pack.
+/// A table that this process has tidied is left alone until it has so many new files, or bytes, since fewer fill no merge
+/// or pack. Loads that only search it count as files do.
 const DUE_FILES: usize = 4;
 const DUE_BYTES: u64 = 256 << 10;
 
@@ -43,6 +44,7 @@ pub(super) struct LookUp {
 struct Traces {
     partitions: BTreeSet<Partition>,
     files: usize,
+    look_ups: usize,
     bytes: u64,
     keys: BTreeSet<Vec<String>>,
     /// The days that they have written or searched, unless it is `is_everywhere`.
@@ -102,6 +104,7 @@ impl Loaded {
         for LookUp { table, columns, within } in look_ups {
             let is_keyed = within.is_empty() && table == owner;
             let traces = tables.entry(table).or_default();
+            traces.look_ups += 1;
             traces.is_keyed |= is_keyed;
             traces.keys.insert(columns);
             traces.add_times(&within);
@@ -114,7 +117,7 @@ impl Loaded {
         let Namespace { traces, tidied, has_news } = all.get_mut(namespace).filter(|own| own.has_news)?;
         *has_news = false;
         let is_due = |name: &String, own: &mut Traces| {
-            tidied.insert(name.clone()) || own.files >= DUE_FILES || own.bytes >= DUE_BYTES
+            tidied.insert(name.clone()) || own.files.max(own.look_ups) >= DUE_FILES || own.bytes >= DUE_BYTES
         };
         Some(traces.extract_if(.., is_due).collect())
     }
