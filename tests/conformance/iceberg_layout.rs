@@ -71,7 +71,7 @@ async fn an_erasure_leaves_the_person_in_no_partition() {
 
 #[tokio::test]
 async fn rows_that_come_in_any_order_are_clustered_so_that_an_update_rewrites_few_files() {
-    let rig = Rig::new(Kind::Iceberg, "lake: {target_file_size: 1MiB}");
+    let mut rig = Rig::new(Kind::Iceberg, "lake: {target_file_size: 1MiB}");
     let mut topic = Topic::new("table: orders, key: number");
     let mut random = fastrand::Rng::with_seed(3);
     let mut numbers = Vec::from_iter(-4000..4000);
@@ -82,6 +82,8 @@ async fn rows_that_come_in_any_order_are_clustered_so_that_an_update_rewrites_fe
     };
     for some in numbers.chunks(2000) {
         let records = Vec::from_iter(some.iter().map(|number| order(&mut topic, *number, 1)));
+        // A new process tidies after its first load.
+        rig.reopen();
         topic.load(&rig, &records).await;
     }
     let bounds = async |rig: &Rig| {

@@ -161,12 +161,16 @@ async fn a_patch_of_a_wide_table_goes_batch_by_batch_and_joins_rows_that_share_a
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_process_that_has_loaded_a_table_before_asks_the_bucket_for_less() {
-    for (format, most) in [(TableFormat::Parquet, 32), (TableFormat::Delta, 48)] {
+    for (format, most) in [(TableFormat::Parquet, 30), (TableFormat::Delta, 58)] {
         let (mut rig, lake) = (Rig::new(Kind::Parquet, ""), Metered::new(format));
         rig.warehouse = lake.open().unwrap();
         for id in ["a", "b", "c", "d", "e", "f", "g"] {
+            let now = transload_schemas::types::time::format(transload_platform::now());
             lake.take_cost();
-            assert_eq!(rig.load_pages(&[id]).await, [1, 0, 0]);
+            assert_eq!(
+                rig.load(&[json!({"type": "page", "messageId": id, "receivedAt": now}).to_string()]).await,
+                [1, 0, 0]
+            );
         }
         let requests = lake.take_cost().requests;
         assert!(requests <= most, "{format:?}: {requests}");

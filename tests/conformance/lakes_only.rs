@@ -150,7 +150,7 @@ async fn delta_checkpoints_compacts_by_itself_and_names_its_progress() {
     assert_eq!(rig.sql("SELECT count(*), count(DISTINCT id) FROM pages").await, ["26|26"]);
     let compacted =
         rig.warehouse.lake.as_ref().unwrap().compact(&rig.take_over().await, "pages").await.unwrap().unwrap();
-    assert_eq!((compacted.files_before, compacted.files_after), (5, 1));
+    assert_eq!((compacted.files_before, compacted.files_after), (2, 1));
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ async fn a_small_upload_takes_few_statements_for_each_table() {
         let count = counter.take();
         assert!((2 * 61..=most * 61).contains(&count), "{count} in upload {turn}");
     }
-    assert_eq!(rig.sql("SELECT id, n FROM t_59").await, ["m59-1|1", "m59-2|2"]);
+    assert_eq!(rig.sql("SELECT id, n FROM t59").await, ["m59-1|1", "m59-2|2"]);
 }
 
 #[tokio::test]
@@ -32,23 +32,20 @@ async fn a_table_that_fails_in_a_shared_transaction_holds_up_no_other() {
     rig.load(&one_for_each(4, 1)).await;
     rig.sql(
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE insufficient_privilege; END $$;
-         CREATE TRIGGER refuse BEFORE INSERT ON t_2 EXECUTE FUNCTION refuse();
-         ALTER TABLE t_1 ADD CHECK (n < 2)",
+         CREATE TRIGGER refuse BEFORE INSERT ON t2 EXECUTE FUNCTION refuse();
+         ALTER TABLE t1 ADD CHECK (n < 2)",
     )
     .await;
     let mut events = one_for_each(5, 2);
     events.push(track("t0", "wider", 2, json!({"more": true})));
     let file = [rig.stage(&events).await];
     let (_, errors) = rig.try_upload(&file).await;
-    assert_eq!(
-        Vec::from_iter(errors.iter().map(|(table, error)| (&**table, error.kind))),
-        [("t_2", ErrorKind::Denied)]
-    );
-    let counts = "SELECT (SELECT count(*) FROM t_0), (SELECT count(*) FROM t_1), (SELECT count(*) FROM t_2), \
-                  (SELECT count(*) FROM t_3), (SELECT count(*) FROM t_4), (SELECT count(*) FROM transload_rejects)";
+    assert_eq!(Vec::from_iter(errors.iter().map(|(table, error)| (&**table, error.kind))), [("t2", ErrorKind::Denied)]);
+    let counts = "SELECT (SELECT count(*) FROM t0), (SELECT count(*) FROM t1), (SELECT count(*) FROM t2), \
+                  (SELECT count(*) FROM t3), (SELECT count(*) FROM t4), (SELECT count(*) FROM transload_rejects)";
     assert_eq!(rig.sql(counts).await, ["3|1|1|2|1|1"]);
 
-    rig.sql("DROP TRIGGER refuse ON t_2").await;
+    rig.sql("DROP TRIGGER refuse ON t2").await;
     assert_eq!(rig.upload(&file).await, [5, 0, 1]);
     assert_eq!(rig.sql(counts).await, ["3|1|2|2|1|1"]);
 }
@@ -60,8 +57,8 @@ async fn a_lost_file_holds_up_only_its_own_tables() {
         let files = [rig.stage(&one_for_each(3, 1)).await, rig.stage(&one_for_each(1, 2)).await];
         rig.bucket.delete(&files[1].file.as_ref().unwrap().path).await.unwrap();
         let (counts, errors) = rig.try_upload(&files).await;
-        assert_eq!((counts, Vec::from_iter(errors.keys().map(String::as_str))), ([3, 0, 0, 1], vec!["t_0", "tracks"]));
-        assert_eq!(rig.sql("SELECT id FROM t_0 UNION ALL SELECT id FROM t_2").await, ["m0-1", "m2-1"], "{kind:?}");
+        assert_eq!((counts, Vec::from_iter(errors.keys().map(String::as_str))), ([3, 0, 0, 1], vec!["t0", "tracks"]));
+        assert_eq!(rig.sql("SELECT id FROM t0 UNION ALL SELECT id FROM t2").await, ["m0-1", "m2-1"], "{kind:?}");
     }
 }
 
@@ -70,9 +67,9 @@ async fn a_commit_that_one_table_refuses_is_made_without_it() {
     let mut rig = Rig::new(Kind::Sqlite, "");
     rig.load(&one_for_each(3, 1)).await;
     rig.sql("CREATE TABLE plans (name TEXT PRIMARY KEY)").await;
-    rig.sql("ALTER TABLE t_1 ADD COLUMN plan TEXT REFERENCES plans DEFERRABLE INITIALLY DEFERRED").await;
+    rig.sql("ALTER TABLE t1 ADD COLUMN plan TEXT REFERENCES plans DEFERRABLE INITIALLY DEFERRED").await;
     let events = [0, 1, 2].map(|table| track(&format!("t{table}"), &format!("p{table}"), 2, json!({"plan": "none"})));
     let file = [rig.stage(&events).await];
     let (counts, errors) = rig.try_upload(&file).await;
-    assert_eq!((counts, Vec::from_iter(errors.keys().map(String::as_str))), ([2, 0, 0, 1], vec!["t_1"]));
+    assert_eq!((counts, Vec::from_iter(errors.keys().map(String::as_str))), ([2, 0, 0, 1], vec!["t1"]));
 }
