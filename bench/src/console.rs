@@ -34,7 +34,9 @@ fn history(pipeline: &str) -> [String; 3] {
     let (ago, own) = ("- CAST(i AS BIGINT) * 25000000", format!("WHERE pipeline = '{pipeline}' LIMIT 1) AS one"));
     [
         format!(
-            "{numbers} INSERT INTO transload_uploads SELECT 'u' || i, pipeline, destination, namespace, attempt, state, started_at {ago},
+            "{numbers} INSERT INTO transload_uploads (upload_id, pipeline, destination, namespace, attempt, state,
+                 started_at, finished_at, error, files, events)
+             SELECT 'u' || i, pipeline, destination, namespace, attempt, state, started_at {ago},
              finished_at {ago}, error, files, events FROM n, (SELECT * FROM transload_uploads {own}"
         ),
         format!(

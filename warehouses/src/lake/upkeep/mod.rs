@@ -26,8 +26,8 @@ const RECENT_DAYS: i64 = 8;
 /// Past so many ranges of time, the whole table counts.
 const MOST_RANGES: usize = 200;
 
-/// A table that this process has tidied is left alone until it has so many new files, or bytes, since fewer fill no merge
-/// or pack. Loads that only search it count as files do.
+/// A table that this process has tidied is left alone until it has so many new files, or bytes, since looking costs requests
+/// and a merge or a pack needs several files. Loads that only search it count as files do.
 const DUE_FILES: usize = 4;
 const DUE_BYTES: u64 = 256 << 10;
 
