@@ -4,21 +4,33 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
-use rdkafka::producer::DefaultProducerContext;
 
 use super::cluster::{Cluster, embedded_address_file};
+use super::logs::LastError;
+use super::native;
 use crate::config::Kafka;
+
+/// How long a new group waits for further members. The broker's own default is 3 seconds, and one process has no more.
+const JOIN_DELAY: Duration = Duration::from_millis(10);
 
 /// The broker runs until this is dropped.
 pub struct Embedded {
     pub cluster: Cluster,
-    broker: MockCluster<'static, DefaultProducerContext>,
+    /// The client inside which the broker runs.
+    host: BaseConsumer<LastError>,
     topics: BTreeSet<String>,
     /// Holds the broker's address, and is locked for as long as that is good.
     address: File,
+}
+
+fn broker_of(host: &BaseConsumer<LastError>) -> Result<MockCluster<'_, LastError>> {
+    host.client().mock_cluster().context("cannot start the in-memory broker")
 }
 
 impl Embedded {
@@ -33,9 +45,12 @@ impl Embedded {
         address.try_lock().ok().context("another `transload run` is using this data_dir; stop it first")?;
         address.set_len(0)?;
 
-        let broker = MockCluster::new(1)?;
-        let cluster = Cluster::of_embedded(settings, broker.bootstrap_servers());
-        let mut embedded = Self { cluster, broker, topics: BTreeSet::new(), address };
+        let mut config = ClientConfig::new();
+        config.set("test.mock.num.brokers", "1").set("enable.metrics.push", "false");
+        let host: BaseConsumer<_> = config.create_with_context(LastError::default())?;
+        native::set_join_delay(host.client(), JOIN_DELAY);
+        let cluster = Cluster::of_embedded(settings, broker_of(&host)?.bootstrap_servers());
+        let mut embedded = Self { cluster, host, topics: BTreeSet::new(), address };
         embedded.add_topics([settings.events_topic(), settings.notices_topic()].into_iter().chain(others))?;
         embedded.address.write_all(embedded.cluster.brokers().as_bytes())?;
         tracing::warn!("kafka.brokers is not set: using an in-memory broker, which is for trying things out");
@@ -45,7 +60,7 @@ impl Embedded {
     /// Creates those that it lacks.
     pub fn add_topics(&mut self, topics: impl IntoIterator<Item = String>) -> Result<()> {
         for topic in topics.into_iter().filter(|topic| self.topics.insert(topic.clone())) {
-            let created = self.broker.create_topic(&topic, self.cluster.settings.partitions.into(), 1);
+            let created = broker_of(&self.host)?.create_topic(&topic, self.cluster.settings.partitions.into(), 1);
             created.with_context(|| format!("cannot create the topic {topic} in the in-memory broker"))?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! What librdkafka can do and the `rdkafka` crate does not offer: topics' ids and leader epochs.
+//! What librdkafka can do and the `rdkafka` crate does not offer: topics' ids, leader epochs, and a setting of its broker.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -86,6 +86,17 @@ unsafe fn described(event: *mut c::rd_kafka_event_t) -> KafkaResult<TopicIds> {
             ids.extend(id.and_then(|id| topic_id(&id)).map(|id| (name.into_owned(), id)));
         }
         Ok(ids)
+    }
+}
+
+/// Sets `group.initial.rebalance.delay.ms` of the in-memory broker that runs inside this client, if one does.
+pub(super) fn set_join_delay<C: ClientContext>(client: &Client<C>, delay: Duration) {
+    // SAFETY: the broker lives as long as its client.
+    unsafe {
+        let broker = c::rd_kafka_handle_mock_cluster(client.native_ptr());
+        if !broker.is_null() {
+            c::rd_kafka_mock_group_initial_rebalance_delay_ms(broker, delay.as_millis() as i32);
+        }
     }
 }
 
