@@ -268,8 +268,8 @@ async fn run(
         while running.len() < parallel
             && let Some(task) = waiting.pop_front()
         {
-            let has_users = matches!(&task, Task::Family(works) if works[0].name == names.identifies);
-            let records = if has_users { std::mem::take(&mut identifies_records) } else { Vec::new() };
+            let is_identifies = matches!(&task, Task::Family(works) if works[0].name == names.identifies);
+            let records = if is_identifies { std::mem::take(&mut identifies_records) } else { Vec::new() };
             running.spawn(Meter::current().during(task.run(page.clone(), records)));
         }
         let Some(joined) = running.join_next().await else { return Ok(finished) };

@@ -12,7 +12,7 @@ use transload_warehouses::{Error, ErrorKind, Result, Table, shadow};
 
 use super::events;
 use super::page::Page;
-use super::table::{self, Finished, Written};
+use super::table::{self, Finished, Uncommitted};
 use super::work::Work;
 use super::writer::Writer;
 
@@ -137,7 +137,7 @@ async fn load_together(page: &Page, works: &[Work], tables: &[Table]) -> Result<
         let started_at = now();
         let mut writer = Writer::new(page, work, &page.files[work.pieces[0].file].notice.id, transaction);
         events::load(&mut writer, &mut chunk, table, None).await?;
-        written.push(Written::of(&writer, &chunk));
+        written.push(Uncommitted::of(&writer, &chunk));
         durations.push(now() - started_at);
         transaction = writer.transaction;
     }

@@ -42,7 +42,7 @@ pub(super) struct Finished {
 
 impl Finished {
     /// Call once it is committed.
-    pub fn add(&mut self, page: &Page, written: Written) {
+    pub fn add(&mut self, page: &Page, written: Uncommitted) {
         page.bar.inc(written.events);
         self.outcome.rows += written.records.iter().map(|record| record.rows).sum::<i64>();
         self.outcome.discards += written.discards;
@@ -51,13 +51,13 @@ impl Finished {
 }
 
 /// What a table has taken of a chunk, in a transaction that is yet to be committed.
-pub(super) struct Written {
+pub(super) struct Uncommitted {
     records: Vec<LoadRecord>,
     discards: i64,
     events: u64,
 }
 
-impl Written {
+impl Uncommitted {
     pub fn of(writer: &Writer, chunk: &Chunk) -> Self {
         Self { records: chunk.records(writer.table), discards: writer.discards, events: chunk.own_events() }
     }
@@ -216,7 +216,7 @@ fn open_chunk<'a>(page: &'a Page, work: &'a Work, readers: Vec<(Piece, PartReade
 }
 
 /// Makes the rows durable, together with their load records.
-pub(super) async fn commit(transaction: Box<dyn Transaction + '_>, written: &[Written]) -> Result<()> {
+pub(super) async fn commit(transaction: Box<dyn Transaction + '_>, written: &[Uncommitted]) -> Result<()> {
     let records = Vec::from_iter(written.iter().flat_map(|written| written.records.iter().cloned()));
     faults::point("uploader.chunk_written");
     transaction.commit(&records).await?;
@@ -264,7 +264,7 @@ async fn load_chunk(
             Method::RejectAll(reason) => events::reject_all(&mut writer, &mut chunk, reason).await?,
             Method::Overflow => overflow::reject(&mut writer, &mut chunk).await?,
         }
-        let written = Written::of(&writer, &chunk);
+        let written = Uncommitted::of(&writer, &chunk);
         commit(writer.transaction, std::slice::from_ref(&written)).await?;
         finished.add(page, written);
     }

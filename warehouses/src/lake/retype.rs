@@ -57,12 +57,10 @@ impl Lake {
     pub(super) async fn retype_by_plan(&self, fence: &Fence, table: &Opened, retype: Retype<'_>) -> Result<()> {
         let name = &table.table.name;
         let mut step = Step {
-            table: name.clone(),
-            table_id: table.id.clone(),
             removed: self.format.files(table, &[]).await?,
             retyped: Some((retype.column.name.clone(), type_name(&retype.column_named("")))),
             retyped_id: table.field_ids.as_ref().map(|ids| ids.next()),
-            ..Step::default()
+            ..Step::of(table)
         };
         for file in &step.removed {
             step.added.extend(self.retyped_copy(table, file, retype).await?);

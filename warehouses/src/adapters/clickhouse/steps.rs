@@ -52,7 +52,8 @@ pub(super) async fn steps(server: &ClickHouse, namespace: &str, mut batch: Batch
             How::Append => (parquet(rows).await?, None),
             How::Replace(removal) => (parquet(rows).await?, Some(removal)),
             How::Patch(column) => {
-                let patch = Rows::collapse(&rows, &column.name);
+                // The batch has collapsed each patch into one set of rows.
+                let patch = rows.into_iter().next().unwrap_or_default();
                 let replaced = patched(&table, &column, &patch);
                 (whole_rows(server, namespace, &table, &column, patch, &batch.clearings).await?, Some(replaced))
             }
@@ -183,7 +184,7 @@ async fn restamp(server: &ClickHouse, namespace: &str, batch: &mut Batch) -> Res
         match how {
             How::Append => {}
             How::Replace(removal) => outgoing.push(removal.clone()),
-            How::Patch(key) => outgoing.push(patched(table, key, &Rows::collapse(rows, &key.name))),
+            How::Patch(key) => outgoing.extend(rows.iter().map(|patch| patched(table, key, patch))),
         }
     }
     let (mut lists, mut times) = (Vec::new(), vec!["now64(3, 'UTC')".to_owned()]);
